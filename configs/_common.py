@@ -1,0 +1,46 @@
+"""The settings that every method has. In `stages`, a tuple has a value for each stage, or one for all."""
+
+from ml_collections import ConfigDict
+
+
+def common_config(method: str, variant: str) -> ConfigDict:
+    """What a method's config starts from. The `paper` variant turns every addition off."""
+    if variant not in ("", "paper", "smoke"):
+        raise ValueError(f"no variant {variant!r}; there are paper and smoke")
+    config = ConfigDict(dict(method=method, seed=0, batch_size=128, refine_from=3))
+    config.data = dict(copies=8, folds=4, balance=1.0, max_faces=0, validation_share=0.1, validation_copies=6)
+    config.augment = dict(
+        mirror=True,
+        box_jitter=0.03,
+        loose_boxes=0.5,
+        roll=10.0,
+        warp=0.7,
+        blur=0.25,
+        lighting=0.5,
+        noise=0.0,
+        jpeg=0.0,
+        occluders=0.1,
+    )
+    config.stages = dict(
+        feature=("root_sift",),
+        face_px=(48, 60, 60, 80, 100),
+        cell_px=(6, 6, 4, 4, 4),
+        reach=(1.3,),
+        components=(32,),
+        shared_pca=(False,),
+        shape_gain=(2.0,),
+        robustness=(0.5, 1.0, 1.0, 2.0, 3.0),
+    )
+    config.confidence = dict(
+        feature="root_sift", face_px=32, cell_px=4, reach=1.2, components=16, shared_pca=True, shape_gain=0.0
+    )
+    if variant == "paper":
+        config.data.update(copies=5, folds=1, balance=0.0, validation_copies=3)
+        config.augment.update(loose_boxes=0.0, roll=0.0, warp=0.0, blur=0.0, lighting=0.0, occluders=0.0)
+        config.stages.update(feature=("sift",), cell_px=(8, 6, 4, 4, 4), shape_gain=(0.0,), robustness=(0.0,))
+    if variant == "smoke":
+        config.update(batch_size=32, refine_from=2)
+        config.data.update(copies=2, folds=1, max_faces=400, validation_share=0.05, validation_copies=2)
+        config.augment.update(blur=0.0, lighting=0.0)
+        config.stages.update(face_px=(48, 48), cell_px=(6,), components=(8,), robustness=(0.5,))
+    return config

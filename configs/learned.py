@@ -1,0 +1,36 @@
+"""Coarse-to-fine alignment on learned features. It is the most accurate model, and the default.
+
+facealign train --config learned --data 300w --workdir runs/learned
+"""
+
+from facealign_jax.configs import sdm
+from facealign_jax.configs._common import common_config
+from ml_collections import ConfigDict
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    if variant not in ("", "smoke"):
+        raise ValueError(f"no variant {variant!r}; there is smoke")
+    config = common_config("learned", variant)
+    del config.confidence, config.stages
+    config.update(batch_size=8, refine_from=2, faces_per_step=64, updates=8000, rounds=10)
+    config.update(learning_rate=0.01, weight_decay=0.08, start_jitter=0.02, passes=2)
+    config.stages = dict(
+        face_px=(32, 72),
+        crop_px=(48, 96),
+        channels=(16, 32),
+        depth=(1,),
+        grid=(2, 3),
+        width=(40, 80),
+        steps=(2, 3),
+    )
+    if variant == "smoke":
+        config.update(faces_per_step=16, updates=120, rounds=2, learning_rate=0.015)
+        config.stages.update(face_px=(36,), crop_px=(48,), channels=(16,), depth=(0,), grid=(2,))
+        config.stages.update(width=(32,), steps=(2,))
+    else:
+        config.polish = sdm.get_config()
+        config.data.update(copies=1, folds=1, validation_share=0.05, validation_copies=12)
+        config.augment.update(box_jitter=0.04, roll=18.0, warp=1.0, occluders=0.35)
+        config.augment.update(blur=0.3, lighting=0.7, noise=0.2, jpeg=0.2)
+    return config

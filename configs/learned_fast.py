@@ -1,0 +1,19 @@
+"""The learned method with smaller crops, fewer steps and one pass, for speed.
+
+facealign train --config learned_fast --data 300w --workdir runs/learned_fast
+"""
+
+from facealign_jax.configs import learned
+from ml_collections import ConfigDict
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = learned.get_config(variant)
+    if not variant:
+        config.update(batch_size=16, updates=4500, rounds=5, weight_decay=0.03, passes=1)
+        config.augment.update(roll=14.0, warp=0.7)
+        config.stages.update(face_px=(22, 52), crop_px=(32, 64), channels=(16,), grid=(2,))
+        config.stages.update(width=(32, 48), steps=(2,))
+        config.polish.stages.update(face_px=(48, 48, 60, 60, 76), reach=(1.3, 1.3, 1.3, 1.3, 1.1))
+        config.polish.stages.update(components=(24,), shared_pca=(True,))
+    return config

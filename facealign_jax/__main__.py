@@ -1,0 +1,3 @@
+from facealign_jax.cli.main import main
+
+main()

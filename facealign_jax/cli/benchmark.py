@@ -1,0 +1,66 @@
+"""Times models against dlib's 68-point shape predictor, in turns, on the same faces and on one core.
+
+  facealign benchmark --data PATH [--models sdm,cfss] [--faces 300] [--plot FILE.png]
+
+It needs the `benchmark` extra. docs/results.md explains the columns.
+"""
+
+import logging
+import os
+from pathlib import Path
+
+import jax
+from absl import flags
+
+from facealign_jax.cli.arguments import parse
+from facealign_jax.errors import InputError
+from facealign_jax.model_files import bundled_names, load
+from facealign_jax.reports.speed import core_rates, faces_to_time, load_dlib, measure, plot
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("data", None, "300-W, whose test faces are used.", FLAGS)
+flags.DEFINE_list("models", bundled_names(), "Bundled names or model files.", FLAGS)
+flags.DEFINE_integer("faces", None, "Use only so many faces, evenly spread.", 1, None, FLAGS)
+flags.DEFINE_string("plot", None, "A new .png file for error against time.", FLAGS)
+
+_COLUMNS = (
+    "ms",
+    "dlib ms",
+    "ratio",
+    "batched/s",
+    "compile s",
+    "MFLOP",
+    "MB",
+    "floor ms",
+    "error",
+    "dlib error",
+)
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: list[str]) -> int:
+    parse(FLAGS, arguments, required=("data", "models"))
+    if FLAGS.plot and Path(FLAGS.plot).exists():
+        raise InputError(f"{FLAGS.plot}: exists, and won't be overwritten")
+    _use_one_core()
+    dlib, faces, speeds = load_dlib(), faces_to_time(Path(FLAGS.data), FLAGS.faces), {}
+    print(f"{len(faces.images)} faces on {jax.devices()[0].device_kind}; errors in % of inter-pupil distance")
+    print("one core does {:.0f} GFLOPS and reads {:.0f} GB/s".format(*core_rates()))
+    print(f"{'model':16}", *(f"{column:>10}" for column in _COLUMNS))
+    for name in FLAGS.models:
+        speed = speeds[name] = measure(load(name), dlib, faces)
+        figures = (*speed[:2], speed.ms / speed.dlib_ms, *speed[2:])
+        print(f"{name:16}", *(f"{figure:10.2f}" for figure in figures), flush=True)
+    if FLAGS.plot:
+        plot(speeds, Path(FLAGS.plot))
+    return 0
+
+
+def _use_one_core() -> None:
+    """Must come before JAX starts, as its threads inherit this one's core."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    else:
+        log.warning("this system can't pin a process, so JAX may use several cores")
+    jax.config.update("jax_enable_compilation_cache", False)

@@ -1,0 +1,30 @@
+"""Measures a model's error on annotated faces. In 300-W's layout those are the test faces.
+
+facealign evaluate --model M --data PATH [--boxes boxes.csv] [--report DIR]
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from facealign_jax.cli.arguments import parse
+from facealign_jax.datasets.faces import read_faces
+from facealign_jax.model_files import load
+from facealign_jax.reports.scores import format_table, score, write_report
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("model", "default", "A bundled model's name, or a model file.", FLAGS)
+flags.DEFINE_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
+flags.DEFINE_string("boxes", None, "A CSV file of image,x0,y0,x1,y1. Default: the data's own boxes.", FLAGS)
+flags.DEFINE_string("report", None, "A folder for metrics.json and the CED plot, ced.png.", FLAGS)
+
+
+def run(arguments: list[str]) -> int:
+    parse(FLAGS, arguments, required=("data",))
+    model = load(FLAGS.model)
+    faces = read_faces(Path(FLAGS.data), "test", Path(FLAGS.boxes) if FLAGS.boxes else None)
+    scores = score(model, faces)
+    print(format_table(scores))
+    if FLAGS.report:
+        write_report(scores, Path(FLAGS.report))
+    return 0

@@ -1,0 +1,92 @@
+"""Checks a data set, names each bad file and line, and draws a contact sheet of its faces.
+
+facealign inspect PATH [--sheet FILE.jpg] [--scheme FILE.json]
+"""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+from tqdm import tqdm
+
+from facealign_jax.cli.arguments import parse
+from facealign_jax.datasets.boxes import check_box_in_image
+from facealign_jax.datasets.face_boxes import extent
+from facealign_jax.datasets.faces import differing_lengths
+from facealign_jax.datasets.images import read_image
+from facealign_jax.datasets.orientation import as_viewers_show
+from facealign_jax.datasets.readers import read_annotations
+from facealign_jax.datasets.readers.annotation import Annotation
+from facealign_jax.datasets.scheme_files import choose_scheme
+from facealign_jax.errors import InputError, attempt
+from facealign_jax.geometry.metrics import normalisers_for
+from facealign_jax.photos.drawing import contact_sheet
+from facealign_jax.photos.outputs import is_output, write_image
+from facealign_jax.threads import map_ahead
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("sheet", "contact_sheet.landmarks.jpg", "The .jpg or .png file to draw.", FLAGS)
+flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.", FLAGS)
+
+_SHEET_FACES = 48
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: list[str]) -> int:
+    inputs, sheet = parse(FLAGS, arguments, inputs=True), Path(FLAGS.sheet)
+    if len(inputs) != 1:
+        raise InputError("give one data folder or list file; see --help")
+    if sheet.suffix.lower() not in (".jpg", ".png") or (sheet.exists() and not is_output(sheet)):
+        raise InputError(f"{sheet}: name a new .jpg or .png file")
+    faces, problems = _check(Path(inputs[0]))
+    for problem in dict.fromkeys(map(str, problems)):
+        log.error("facealign: %s", problem)
+    if not faces:
+        raise InputError(f"{inputs[0]}: no usable faces")
+
+    shapes = np.stack([face.points for face, _ in faces])
+    scheme = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None)
+    print(f"{len(faces)} good faces of {scheme.size} points in {len({f.image for f, _ in faces})} images")
+    print(f"{len(problems)} bad files or faces")
+    print(f"{np.isnan(shapes).any((1, 2)).sum()} faces with missing points, which training leaves out")
+    print(f"{sum(outside for _, outside in faces)} faces with points outside the image, which are used")
+    print(
+        f"training will {'' if scheme.mirror else 'not '}mirror, and divide by the {normalisers_for(scheme)[0]}"
+    )
+    shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
+    write_image(
+        sheet, contact_sheet((read_image(face.image), face.points, face.image.name) for face in shown)
+    )
+    print(f"wrote {sheet}")
+    return int(bool(problems))
+
+
+def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]:
+    """The good faces, each with whether it has points outside its image, and what is wrong with the rest."""
+    entries = list(read_annotations(path))
+    problems = [entry for entry in entries if isinstance(entry, InputError)]
+    odd = differing_lengths(read := [entry for entry in entries if isinstance(entry, Annotation)])
+    problems += odd.values()
+    faces = []
+    for index, face in enumerate(read):
+        if np.isfinite(face.points).mean() < 0.5:
+            problems.append(InputError(f"{face.where}: most of the points are missing"))
+        elif index not in odd:
+            faces.append(face)
+    faces, good = as_viewers_show(faces) if faces else [], []
+    results = map_ahead(lambda face: attempt(_reaches_outside, face), faces)
+    for face, result in zip(tqdm(faces, unit="face", leave=False, disable=None), results, strict=True):
+        if isinstance(result, InputError):
+            problems.append(result)
+        else:
+            good.append((face, result))
+    return good, problems
+
+
+def _reaches_outside(face: Annotation) -> bool:
+    image, outline = read_image(face.image), extent(face.points)
+    for box in (outline,) if face.box is None else (outline, face.box):
+        check_box_in_image(box, image, face.where)
+    return bool(np.any(outline[:2] < -0.5) or np.any(outline[2:] > np.array(image.shape[1::-1]) - 0.5))

@@ -1,0 +1,55 @@
+"""Trains a model on every device, and leaves DIR/model.safetensors. The same command resumes.
+
+facealign train --config NAME|FILE.py[:variant] --data PATH --workdir DIR [--config.key=value]
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from facealign_jax.cli.arguments import parse
+from facealign_jax.errors import InputError
+from facealign_jax.training.config_files import load_config
+from facealign_jax.training.hosts import join_hosts
+from facealign_jax.training.run import train
+
+FLAGS = flags.FlagValues()
+flags.DEFINE_string("config", None, "A named config or a file, and a variant after a colon.", FLAGS)
+flags.DEFINE_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
+flags.DEFINE_string("workdir", None, "The folder for the model, log and checkpoints.", FLAGS)
+flags.DEFINE_string(
+    "backgrounds", None, "Face-free images. Default: `backgrounds` in or beside the data.", FLAGS
+)
+flags.DEFINE_string(
+    "cache", None, "The folder for cropped faces and scratch files. Default: in the workdir.", FLAGS
+)
+flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.", FLAGS)
+flags.DEFINE_bool("cluster", False, "Take the process numbers from the TPU pod or Slurm job.", FLAGS)
+flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to train on several hosts.", FLAGS)
+flags.DEFINE_integer("processes", None, "With --coordinator, the number of processes.", 1, None, FLAGS)
+flags.DEFINE_integer("process", None, "With --coordinator, this process's index.", 0, None, FLAGS)
+
+
+def run(arguments: list[str]) -> int:
+    arguments, overrides = _split_overrides(arguments)
+    parse(FLAGS, arguments, required=("config", "data", "workdir"))
+    config = load_config(FLAGS.config, overrides)
+    join_hosts(FLAGS.cluster, FLAGS.coordinator, FLAGS.processes, FLAGS.process)
+    backgrounds, cache, scheme = (
+        Path(name) if name else None for name in (FLAGS.backgrounds, FLAGS.cache, FLAGS.scheme)
+    )
+    train(config, Path(FLAGS.data), Path(FLAGS.workdir), backgrounds, cache, scheme)
+    return 0
+
+
+def _split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
+    others, overrides, remaining = [], {}, iter(arguments)
+    for argument in remaining:
+        if not argument.startswith("--config."):
+            others.append(argument)
+            continue
+        key, _, value = argument.removeprefix("--config.").partition("=")
+        overrides[key] = value or next(remaining, "")
+        if not overrides[key] or overrides[key].startswith("--"):
+            raise InputError(f"--config.{key} needs a value, as in --config.{key}=VALUE")
+    return others, overrides

@@ -1,0 +1,104 @@
+"""The crop cache: each training face is decoded and cut out once, and then read back a batch at a time."""
+
+import collections
+import hashlib
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from facealign_jax.datasets.backdrops import pick_backdrop
+from facealign_jax.datasets.boxes import check_box_in_image
+from facealign_jax.datasets.face_boxes import extent
+from facealign_jax.datasets.faces import AnnotatedFace
+from facealign_jax.datasets.images import Window, box_size, cut_window, read_image
+from facealign_jax.files import replacing
+from facealign_jax.geometry.canvas import CANVAS_PX
+from facealign_jax.threads import map_ahead
+
+PATCH_PX = 256
+FACE_PX = 120
+# Raise it when `_entry` changes, so that no old cache is taken for a new one.
+_REVISION = 1
+
+
+class CropCache:
+    """One fixed-size entry a face, in a file that is named after everything that went into it."""
+
+    def __init__(
+        self, folder: Path, faces: list[AnnotatedFace], everyone: list[AnnotatedFace], backgrounds: list[Path]
+    ) -> None:
+        """Builds the file for `faces` unless it exists. `everyone` tells where their photos have other faces."""
+        points = ("f4", (len(everyone[0].points), 2))
+        self._layout = np.dtype(
+            [
+                ("patch", "u1", (PATCH_PX, PATCH_PX)),
+                ("backdrop", "u1", (CANVAS_PX, CANVAS_PX)),
+                ("points", *points),
+                ("box", "f4", (4,)),
+            ]
+        )
+        self._backgrounds = backgrounds
+        self._boxes_by_photo = collections.defaultdict(list)
+        for face in everyone:
+            self._boxes_by_photo[face.photo].append(extent(face.points))
+        self.path = folder / f"{self._fingerprint(faces, everyone)}.crops"
+        if not self.path.exists() or self.path.stat().st_size != len(faces) * self._layout.itemsize:
+            with replacing(self.path) as file:
+                entries = map_ahead(self._entry, faces)
+                for entry in tqdm(entries, "cropping", len(faces), leave=False, disable=None):
+                    file.write(entry.tobytes())
+
+    def read(self, field: str, indices: np.ndarray) -> np.ndarray:
+        """One field of some entries. Index −1 gives zeros."""
+        assert self._layout.fields is not None
+        dtype, offset = self._layout.fields[field][:2]
+        values = np.zeros(len(indices), dtype)
+        with self.path.open("rb", buffering=0) as file:
+            for row in np.flatnonzero(indices >= 0):
+                file.seek(int(indices[row]) * self._layout.itemsize + offset)
+                file.readinto(values[row].data)
+        return values
+
+    def _entry(self, face: AnnotatedFace) -> np.ndarray:
+        image, outline = read_image(face.image), extent(face.points)
+        check_box_in_image(outline, image, face.where)
+        check_box_in_image(face.box, image, face.where)
+        patch = _cut_patch(image, outline)
+        rng = np.random.default_rng(list(os.fsencode(face.name)))
+        backdrop = pick_backdrop(rng, image, [outline, *self._boxes_by_photo[face.photo]], self._backgrounds)
+        entry = (patch.pixels, backdrop, patch.from_image(face.points), patch.from_image(face.box))
+        return np.array(entry, self._layout)
+
+    def _fingerprint(self, faces: list[AnnotatedFace], everyone: list[AnnotatedFace]) -> str:
+        digest = hashlib.sha256(
+            repr((_REVISION, FACE_PX, self._layout, annotation_digest(everyone))).encode()
+        )
+        for path in [face.image for face in faces] + self._backgrounds:
+            status = path.stat()
+            digest.update(
+                repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
+            )
+        return digest.hexdigest()[:24]
+
+
+def annotation_digest(faces: list[AnnotatedFace]) -> str:
+    """A hash of the faces' names, points and boxes, wherever their folder is."""
+    digest = hashlib.sha256()
+    for face in faces:
+        digest.update(os.fsencode(face.name) + face.points.tobytes() + face.box.tobytes())
+    return digest.hexdigest()
+
+
+def _cut_patch(image: np.ndarray, outline: np.ndarray) -> Window:
+    """A `PATCH_PX` square in which the face is `FACE_PX` wide."""
+    context = PATCH_PX / FACE_PX
+    rough = cut_window(image, outline, 2 * PATCH_PX, context)
+    margin = max(0, round(PATCH_PX - context * box_size(outline) / rough.step / 2))
+    inner = rough.pixels[margin : 2 * PATCH_PX - margin, margin : 2 * PATCH_PX - margin]
+    shrink = len(inner) / PATCH_PX
+    method = cv2.INTER_AREA if shrink > 1 else cv2.INTER_LINEAR
+    pixels = cv2.resize(inner, (PATCH_PX, PATCH_PX), interpolation=method)
+    return Window(pixels, rough.origin + rough.step * (margin + (shrink - 1) / 2), rough.step * shrink)

@@ -1,0 +1,42 @@
+"""dlib's XML: `<image>`s of `<box>`es of `<part>`s. A part that some boxes lack is missing from those."""
+
+import re
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+from facealign_jax.datasets.boxes import box_from_sizes
+from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points, find_image
+from facealign_jax.errors import InputError, attempt
+
+
+def read(listing: Path) -> Entries:
+    try:
+        root = ET.parse(listing).getroot()
+    except (ET.ParseError, LookupError, ValueError) as error:
+        raise InputError(f"{listing}: not XML ({error})") from error
+    names = sorted({_name(part) for part in root.iter("part")})
+    if not names:
+        raise InputError(f"{listing}: not dlib's XML with <part>s")
+
+    def annotation(image: ET.Element, box: ET.Element, where: str) -> Annotation:
+        parts = {_name(part): (part.get("x", ""), part.get("y", "")) for part in box.iter("part")}
+        if len(parts) < len(box.findall("part")):
+            raise InputError(f"{where}: two parts have the same name")
+        points = checked_points([parts.get(name, ("nan", "nan")) for name in names], where)
+        corners = box_from_sizes([box.get(name) for name in ("left", "top", "width", "height")], where)
+        width, height = image.get("width", ""), image.get("height", "")
+        size = (int(width), int(height)) if width.isdecimal() and height.isdecimal() else None
+        # dlib counts both the first and the last pixel in a box's width.
+        corners[2:] -= 1
+        return Annotation(find_image(listing, image.get("file", ""), where), points, where, corners, size)
+
+    for image in root.iter("image"):
+        for number, box in enumerate(image.iter("box"), 1):
+            if box.find("part") is not None and box.get("ignore") != "1":
+                yield attempt(annotation, image, box, f"{listing}, box {number} of {image.get('file')}")
+
+
+def _name(part: ET.Element) -> tuple[str | int, ...]:
+    """Text and numbers in turn, so that 2 is 02 and sorts before 10."""
+    pieces = re.split(r"(\d+)", part.get("name", "").strip())
+    return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces))

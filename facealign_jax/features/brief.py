@@ -1,0 +1,43 @@
+"""BRIEF descriptors (Calonder et al., 2010): 128 comparisons of two pixels in a smoothed patch, each ±1."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+
+from facealign_jax.features.feature import Crop, DenseMap, Descriptors, Feature, MapPoints, gather_window
+from facealign_jax.geometry.crops import average_pool, binomial_blur
+
+_TESTS = 128
+
+
+@functools.cache
+def _comparisons(side: int, channels: int) -> np.ndarray:
+    """A `[patch values, tests]` matrix with +1 and −1 at each test's pixels, drawn from a Gaussian."""
+    # Saved models depend on the pattern, and NumPy keeps only the legacy generator's stream fixed.
+    pairs = np.random.RandomState(0).normal((side - 1) / 2, side / 4, (4 * _TESTS, 2, 2))
+    pixels = pairs.round().clip(0, side - 1).astype(int) @ [side, 1]
+    distinct = list(dict.fromkeys((min(p, q), max(p, q)) for p, q in pixels if p != q))[:_TESTS]
+    one_hot = np.eye(side**2 * channels, dtype=np.float32).reshape(side**2, channels, -1)
+    return np.stack([(one_hot[p] - one_hot[q])[test % channels] for test, (p, q) in enumerate(distinct)], 1)
+
+
+def _brightness(crop: Crop, stride: int) -> DenseMap:
+    return binomial_blur(average_pool(crop[1:-1, 1:-1], stride))[..., None]
+
+
+def _edges(crop: Crop, stride: int) -> DenseMap:
+    dx, dy = crop[1:-1, 2:] - crop[1:-1, :-2], crop[2:, 1:-1] - crop[:-2, 1:-1]
+    sides = [average_pool(jnp.maximum(slope, 0), stride) for slope in (dx, -dx, dy, -dy)]
+    return 0.3 * jnp.sqrt(binomial_blur(jnp.stack(sides, axis=-1)) + 1e-3)
+
+
+def _compare(side: int, dense_map: DenseMap, points: MapPoints) -> Descriptors:
+    patches = gather_window(dense_map, points, side).reshape(len(points), -1)
+    # A steep ramp in place of the sign, so that rounding can't flip a tie and gradients reach the image.
+    return jnp.clip(20 * patches @ _comparisons(side, dense_map.shape[-1]), -1, 1) / _TESTS**0.5
+
+
+BRIEF = Feature(_brightness, functools.partial(_compare, 8))
+# Each test compares how steeply the brightness rises at its two pixels, in one of four directions.
+EDGE_BRIEF = Feature(_edges, functools.partial(_compare, 6))

@@ -1,0 +1,105 @@
+"""Resampling images into grey crops. Beyond its border an image repeats its edge."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Real
+
+from facealign_jax.geometry.similarity import Scalar, Similarity
+
+Grey = Real[Array, "height width"]
+Image = Grey | Real[Array, "height width channels"]
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def pixel_grid(size: int) -> Float[Array, "size size 2"]:
+    """The `(x, y)` of every pixel of a square image."""
+    steps = jnp.arange(size, dtype=jnp.float32)
+    return jnp.stack(jnp.meshgrid(steps, steps), axis=-1)
+
+
+def bilinear(image: Grey, x: Float[Array, "*points"], y: Float[Array, "*points"]) -> Float[Array, "*points"]:
+    """The image's values between its pixels."""
+    height, width = image.shape
+    x, y = jnp.clip(x, 0, width - 1.001), jnp.clip(y, 0, height - 1.001)
+    left, top = jnp.floor(x), jnp.floor(y)
+    corner = (top * width + left).astype(jnp.int32)
+    return interpolate(image.astype(jnp.float32).ravel(), corner, width, x - left, y - top)
+
+
+def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size size"]:
+    """A square crop whose pixel p shows the image at `to_image(p)`. It aliases if that shrinks by much."""
+    steps = jnp.arange(size, dtype=jnp.float32)
+    x, y = steps[None, :], steps[:, None]
+    a, b, shift = to_image
+    return bilinear(image, a * x - b * y + shift[0], b * x + a * y + shift[1])
+
+
+def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) -> Float[Array, "size size"]:
+    """As `warp` for a transform without rotation, anti-aliased: each pixel averages the area that it covers.
+
+    The filter has a static length, so it stops widening where `to_image` scales by more than `max_shrink`.
+    """
+    rows = _resample_rows(image, to_image.a, to_image.shift[1], size, max_shrink)
+    return _resample_rows(rows.T, to_image.a, to_image.shift[0], size, max_shrink).T
+
+
+def average_pool(image: Float[Array, "height width *channels"], factor: int) -> Array:
+    """Shrinks by a whole factor. Pixel i of the result lies at `factor * i + (factor − 1) / 2`."""
+    height, width = (side // factor * factor for side in image.shape[:2])
+    rows = sum((image[i:height:factor] for i in range(1, factor)), image[:height:factor])
+    return sum((rows[:, i:width:factor] for i in range(1, factor)), rows[:, :width:factor]) / factor**2
+
+
+def binomial_blur(image: Float[Array, "height width *channels"]) -> Array:
+    """Blurs with `[1, 2, 1] / 4` along both axes, and drops the outermost pixels."""
+    rows = image[:-2] + 2 * image[1:-1] + image[2:]
+    return (rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]) / 16
+
+
+def quick_mean(image: Float[Array, "height width"]) -> Scalar:
+    """`image.mean()` as two products, which XLA runs many times faster on a CPU."""
+    rows, columns = (jnp.full(side, 1 / side, image.dtype) for side in image.shape)
+    return rows @ image @ columns
+
+
+def interpolate(entries: Array, corner: Array, width: int, right: Array, down: Array) -> Array:
+    """Blends the 2 x 2 block at the flat index `corner` of a grid that is `width` entries wide."""
+
+    def at(offset: int) -> Array:
+        # One index array into shifted views, without bounds checks, is what XLA vectorises.
+        return entries[offset:].at[corner].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    # Each gather is used once, so that XLA fuses it and doesn't store it.
+    upper = (1 - right) * at(0) + right * at(1)
+    lower = (1 - right) * at(width) + right * at(width + 1)
+    return (1 - down) * upper + down * lower
+
+
+def _resample_rows(image: Image, step: Scalar, start: Scalar, size: int, max_shrink: float) -> Array:
+    taps = math.ceil(max(max_shrink, 1)) + 1
+    window = jnp.clip(step, 1, taps - 1)
+    # Row i covers [i, i + 1) once half a pixel is added.
+    low = start + step * jnp.arange(size, dtype=jnp.float32) + 0.5 - window / 2
+
+    def add_tap(total: Array, tap: Array) -> tuple[Array, None]:
+        rows = jnp.floor(low) + tap
+        overlap = jnp.maximum(jnp.minimum(rows + 1, low + window) - jnp.maximum(rows, low), 0) / window
+        indices = jnp.clip(rows, 0, len(image) - 1).astype(jnp.int32)
+        # Only the rows that are read become grey floats, not the whole photo.
+        return total + overlap[:, None] * _grey(jnp.take(image, indices, axis=0, mode="clip")), None
+
+    # Unrolled, XLA would fuse the two passes and repeat the first for each tap of the second.
+    zeros = jnp.zeros((size, image.shape[1]), jnp.float32)
+    return jax.lax.scan(add_tap, zeros, jnp.arange(taps, dtype=jnp.float32))[0]
+
+
+def _grey(image: Image) -> Float[Array, "height width"]:
+    image = image.astype(jnp.float32)
+    if image.ndim == 2:
+        return image
+    if image.shape[2] == 1:
+        return image[..., 0]
+    return _LUMA[0] * image[..., 0] + _LUMA[1] * image[..., 1] + _LUMA[2] * image[..., 2]

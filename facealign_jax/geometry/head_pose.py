@@ -1,0 +1,66 @@
+"""Head pose under a scaled orthographic camera. Depth z points away from the viewer."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.geometry.similarity import Shape
+
+
+def factorise_face(shapes: np.ndarray, scheme: Scheme) -> np.ndarray:
+    """A rigid `[landmarks, 3]` face from many upright views, by Tomasi and Kanade's factorisation (1992).
+
+    The views' average camera looks at it head-on. It is only as good as the views are varied.
+    """
+    shapes = shapes.astype(float)
+    if scheme.mirror:
+        shapes = np.concatenate([shapes, shapes[:, list(scheme.mirror)] * [-1, 1]])
+    rows = (shapes - shapes.mean(1, keepdims=True)).transpose(2, 0, 1)
+    # Expressions move points up and down, and turning moves them sideways, so x shows the depth best.
+    flat = rows.mean(1)
+    sideways = rows[0] - rows[0] @ np.linalg.pinv(flat) @ flat
+    structure = np.concatenate([flat, np.linalg.eigh(sideways.T @ sideways)[1][:, -1:].T])
+    across, down = rows @ np.linalg.pinv(structure)
+
+    # The metric upgrade: a true camera's two rows are orthogonal and equally long.
+    def products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        outer = a[:, :, None] * b[:, None, :]
+        return (outer + outer.swapaxes(1, 2)).reshape(-1, 9)
+
+    constraints = np.concatenate(
+        [products(across, across) - products(down, down), 2 * products(across, down)]
+    )
+    # The flat part is taken as it is, which leaves how depth leans along x and y, and its scale.
+    known, unknown = constraints[:, 0] + constraints[:, 4], constraints[:, [2, 5, 8]] * [2, 2, 1]
+    *lean, square = np.linalg.lstsq(unknown, -known, rcond=None)[0]
+    scale = np.sqrt(max(square - np.dot(lean, lean), 1e-12))
+    depth = (structure[2] - np.dot(lean, flat)) / scale
+    # One can't tell a face from its hollow mask, but a face's middle is nearer than its rim.
+    depth *= np.sign(structure[2] @ np.linalg.norm(flat, axis=0)) or 1
+    return np.concatenate([flat, depth[None]]).T.astype(np.float32)
+
+
+def pose_angles(face: Float[Array, "landmarks 3"], shape: Shape) -> Float[Array, "3"]:
+    """The yaw, pitch and roll in degrees that show `face` as `shape`. Yaw applies first, and roll last."""
+    with jax.default_matmul_precision("highest"):
+        gram = face.T @ face + 1e-9 * jnp.eye(3, dtype=face.dtype)
+        # Least squares up to a factor, by the adjugate, which spares `predict` the loading of LAPACK.
+        adjugate = jnp.cross(jnp.roll(gram, -1, axis=0), jnp.roll(gram, -2, axis=0))
+        across, down = (adjugate @ face.T @ (shape - shape.mean(0, keepdims=True))).T
+    # The nearest orthogonal pair of equal length.
+    across, down = _unit(across), _unit(down)
+    middle, apart = _unit(across + down), _unit(across - down)
+    across, down = (middle + apart) / 2**0.5, (middle - apart) / 2**0.5
+    sight = jnp.cross(across, down)
+    angles = (
+        jnp.arctan2(sight[0], sight[2]),
+        jnp.arctan2(-sight[1], jnp.hypot(sight[0], sight[2])),
+        jnp.arctan2(-across[1], down[1]),
+    )
+    return jnp.degrees(jnp.stack(angles))
+
+
+def _unit(vector: Array) -> Array:
+    return vector * jax.lax.rsqrt(jnp.sum(vector**2) + 1e-20)

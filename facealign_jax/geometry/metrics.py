@@ -1,0 +1,60 @@
+"""Alignment errors, in percent of a named distance. They take NumPy and JAX arrays, with any leading axes."""
+
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from facealign_jax.geometry.schemes import Scheme
+
+Values = TypeVar("Values", np.ndarray, jax.Array)
+
+
+def inter_pupil_distance(truth: Values, scheme: Scheme) -> Values:
+    """Between the centres of the eyes, as in the CFSS paper."""
+    left, right = (truth[..., np.array(eye), :].mean(-2) for eye in scheme.eyes)
+    return _length(left - right)
+
+
+def outer_corner_distance(truth: Values, scheme: Scheme) -> Values:
+    """Between the outer corners of the eyes, as in the 300-W challenge."""
+    left, right = scheme.eye_corners
+    return _length(truth[..., left, :] - truth[..., right, :])
+
+
+def face_size(truth: Values, scheme: Scheme) -> Values:
+    """The square root of the area of the points' extent, which every scheme has."""
+    numbers = truth.__array_namespace__()
+    return (numbers.nanmax(truth, -2) - numbers.nanmin(truth, -2)).prod(-1) ** 0.5
+
+
+NORMALISERS = {
+    "inter-pupil distance": inter_pupil_distance,
+    "outer eye corner distance": outer_corner_distance,
+    "face size": face_size,
+}
+
+
+def normalisers_for(scheme: Scheme) -> list[str]:
+    """The names of the distances that the scheme defines, the headline one first."""
+    defined = {"inter-pupil distance": scheme.eyes, "outer eye corner distance": scheme.eye_corners}
+    return [name for name, points in defined.items() if points] or ["face size"]
+
+
+def point_errors(points: Values, truth: Values, scheme: Scheme, normaliser: str) -> Values:
+    """Each point's distance from the truth, in percent of the named distance."""
+    return 100 * _length(points - truth) / NORMALISERS[normaliser](truth, scheme)[..., None]
+
+
+def cumulative_errors(errors: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """The CED curve: the share of the faces whose error is at most each threshold."""
+    return np.searchsorted(np.sort(errors), thresholds, side="right") / len(errors)
+
+
+def area_under_ced(errors: np.ndarray, limit: float) -> float:
+    """The exact area under the CED curve up to `limit`, as a share of the most that it can be."""
+    return float(np.clip(1 - errors / limit, 0, None).mean())
+
+
+def _length(vectors: Values) -> Values:
+    return (vectors**2).sum(-1) ** 0.5

@@ -1,0 +1,58 @@
+"""Similarity transforms: rotation, uniform scale and shift."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+Shape = Float[Array, "landmarks 2"]
+Points = Float[Array, "*points 2"]
+Box = Float[Array, "4"]
+Scalar = Float[Array, ""]
+
+
+class Similarity(NamedTuple):
+    """`(x, y) → (a x − b y, b x + a y) + shift`, written out so that no device rounds it as a matmul."""
+
+    a: Scalar
+    b: Scalar
+    shift: Float[Array, "2"]
+
+    def __call__(self, points: Points) -> Points:
+        x, y = points[..., 0], points[..., 1]
+        return jnp.stack(
+            [self.a * x - self.b * y + self.shift[0], self.b * x + self.a * y + self.shift[1]], axis=-1
+        )
+
+    def inverse(self) -> "Similarity":
+        squared_scale = self.a**2 + self.b**2
+        linear = Similarity(self.a / squared_scale, -self.b / squared_scale, jnp.zeros(2, self.shift.dtype))
+        return linear._replace(shift=-linear(self.shift))
+
+
+def similarity(scale: ArrayLike = 1.0, angle: ArrayLike = 0.0, shift: ArrayLike | None = None) -> Similarity:
+    """Scales, turns by `angle` radians (clockwise on screen), then shifts."""
+    offset = jnp.zeros(2, jnp.float32) if shift is None else jnp.asarray(shift, jnp.float32)
+    return Similarity(jnp.cos(angle) * scale, jnp.sin(angle) * scale, offset)
+
+
+def fit_similarity(source: Shape, target: Shape) -> Similarity:
+    """The similarity T, without reflection, that minimises `‖T(source) − target‖²`."""
+    x, y = (source - source.mean(0, keepdims=True)).T
+    u, v = (target - target.mean(0, keepdims=True)).T
+    energy = jnp.sum(x**2 + y**2)
+    linear = Similarity(
+        jnp.sum(x * u + y * v) / energy, jnp.sum(x * v - y * u) / energy, jnp.zeros(2, x.dtype)
+    )
+    return linear._replace(shift=target.mean(0) - linear(source.mean(0)))
+
+
+def extent(shape: Shape) -> Box:
+    """The smallest box that holds the shape."""
+    return jnp.concatenate([shape.min(0), shape.max(0)])
+
+
+def box_frame(box: Box) -> Similarity:
+    """Takes the unit square around 0 to the square with the box's centre and area."""
+    width, height = box[2:] - box[:2]
+    return similarity(jnp.sqrt(width * height), shift=(box[:2] + box[2:]) / 2)

@@ -1,0 +1,92 @@
+"""The pose-indexed appearance φ(I; x) that every method regresses from: descriptors, shortened by PCA."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from facealign_jax.features.feature import DenseMap
+from facealign_jax.features.learned import LearnedView
+from facealign_jax.features.view import View
+from facealign_jax.geometry.canvas import Canvas
+from facealign_jax.geometry.similarity import Shape, Similarity, fit_similarity
+from facealign_jax.methods.samples import Samples, map_rows
+from facealign_jax.pytrees import compact, record, static
+from facealign_jax.solvers.moments import Moments, moments
+from facealign_jax.solvers.pca import principal_axes
+
+
+class Look(NamedTuple):
+    """A face re-cropped around an estimate: the crop's pose, its map, and the estimate in face units."""
+
+    pose: Similarity
+    dense_map: DenseMap
+    shape: Shape
+
+    def to_face_units(self, points: Array) -> Array:
+        return self.pose.inverse()(points)
+
+
+def look_at(view: View | LearnedView, mean_shape: Shape, canvas: Canvas, shape: Shape) -> Look:
+    pose = fit_similarity(mean_shape, shape)
+    return Look(pose, view.dense_map(canvas, pose), pose.inverse()(shape))
+
+
+@record
+class Encoder:
+    """Describes shapes by one block of values a landmark, centred and of about unit length in all.
+
+    Attributes:
+        basis: One PCA basis for each landmark, or a single one for all.
+        shape_gain: If above 0, each block ends with the point's offset from the mean shape, times this.
+    """
+
+    view: View
+    mean_shape: Shape
+    basis: Float[Array, "bases values components"] = compact()
+    centre: Float[Array, "landmarks components"]
+    shape_gain: float = static()
+
+    def look(self, canvas: Canvas, shape: Shape) -> Look:
+        return look_at(self.view, self.mean_shape, canvas, shape)
+
+    def __call__(self, look: Look, shapes: Float[Array, "*shapes landmarks 2"]) -> Array:
+        """The `[*shapes, landmarks * block]` appearances of shapes in face units."""
+        by_landmark = shapes.reshape(-1, *self.mean_shape.shape).swapaxes(0, 1)
+        descriptors = self.view.describe(look.dense_map, by_landmark)
+        blocks = descriptors @ (self.basis[0] if len(self.basis) == 1 else self.basis) - self.centre[:, None]
+        if self.shape_gain:
+            blocks = jnp.concatenate([blocks, self.shape_gain * (by_landmark - self.mean_shape[:, None])], -1)
+        return blocks.swapaxes(0, 1).reshape(*shapes.shape[:-2], -1)
+
+
+def fit_encoder(settings: ConfigDict, mean_shape: Shape, samples: Samples) -> Encoder:
+    """Learns the PCA from the descriptors at the samples' current shapes."""
+    view = View(settings.feature, settings.face_px, settings.cell_px, settings.reach)
+    sums = samples.first_copies(2).sum(_descriptor_moments, view, mean_shape)
+    basis, centre = _bases(sums, settings.components, settings.shared_pca)
+    return Encoder(view, mean_shape, basis, centre, settings.shape_gain)
+
+
+def _descriptor_moments(
+    view: View, mean_shape: Shape, *, canvas: Array, shape: Array, weight: Array
+) -> Moments:
+    def describe(sample: tuple[Canvas, Shape]) -> Array:
+        look = look_at(view, mean_shape, *sample)
+        return view.describe(look.dense_map, look.shape)
+
+    descriptors = map_rows(describe, (canvas, shape))
+    return jax.vmap(lambda rows: moments(rows, rows[:, :0], weight), in_axes=1)(descriptors)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _bases(sums: Moments, components: int, shared: bool) -> tuple[Array, Array]:
+    means, covariances = jax.vmap(lambda s: (s.means()[0], s.covariances()[0]))(sums)
+    if shared:
+        covariances = covariances.mean(0, keepdims=True)
+    variances, axes = jax.vmap(lambda c: principal_axes(c, components))(covariances)
+    basis = axes / jnp.sqrt(len(means) * variances.sum(-1).mean() + 1e-12)
+    return basis, jnp.sum(means[:, :, None] * basis, axis=1)

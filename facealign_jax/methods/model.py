@@ -1,0 +1,178 @@
+"""A trained model, and the pure functions that apply it to an image."""
+
+import json
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
+from facealign_jax.geometry.crops import quick_mean
+from facealign_jax.geometry.head_pose import factorise_face, pose_angles
+from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity
+from facealign_jax.methods import cfss, learned, sdm
+from facealign_jax.methods.cascade import Alignment
+from facealign_jax.methods.confidence import Verifier, fit_verifier
+from facealign_jax.methods.samples import Job
+from facealign_jax.methods.srd import osrd, srd
+from facealign_jax.pytrees import record, static
+
+METHODS: dict[str, ModuleType] = {"sdm": sdm, "srd": srd, "osrd": osrd, "cfss": cfss, "learned": learned}
+
+# `refine` starts a little toward the mean shape. What no stage corrects would otherwise build up, call by call.
+_KEPT_DETAIL = 0.8
+# Every face starts from the same candidates, so the draw matters a little. This one did best in validation.
+_DEFAULT_SEED = 4
+# The results of a stage that are shapes, and so move from the canvas to the image.
+_SHAPE_RESULTS = ("shape", "drawn", "regressed")
+
+
+@record
+class Model:
+    """A pytree of everything that `predict` needs. `aligner` is what the method's `fit` returned."""
+
+    method: str = static()
+    config_json: str = static()
+    scheme: Scheme
+    mean_shape: Shape
+    mean_face_3d: Float[Array, "landmarks 3"]
+    aligner: Any
+    verifier: Verifier | None
+    refine_from: int = static()
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The config that the model was trained with."""
+        return json.loads(self.config_json)
+
+    def __repr__(self) -> str:
+        return f"Model({self.method}, {self.scheme.size} landmarks)"
+
+
+class Prediction(NamedTuple):
+    """One aligned face.
+
+    Attributes:
+        points: `(x, y)` in the image, 0-based, with pixel centres at integers.
+        confidence: The probability that this is a face, well aligned.
+        occlusion: The probability that each point is hidden, or `None` from a model that cannot tell.
+    """
+
+    points: Float[Array, "landmarks 2"]
+    confidence: Float[Array, ""]
+    occlusion: Float[Array, " landmarks"] | None
+
+
+jax.export.register_namedtuple_serialization(Prediction, serialized_name="facealign_jax.Prediction")
+
+
+def fit(job: Job) -> Model:
+    """Trains the method that the job's config names, and its confidence."""
+    method = METHODS[job.config.method]
+    aligner = method.fit(job)
+    verifier = None
+    if "confidence" in job.config:
+        verifier = job.journal.remember("verifier", lambda: fit_verifier(job, method.predict, aligner))
+    refine_from = min(job.config.refine_from, len(aligner.stages)) - 1
+    config = job.config.to_json(sort_keys=True)
+    face_3d = jnp.asarray(factorise_face(np.asarray(job.shapes), job.scheme))
+    return Model(
+        job.config.method, config, job.scheme, job.mean_shape, face_3d, aligner, verifier, refine_from
+    )
+
+
+def predict(model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None) -> Prediction:
+    """Aligns the face in a box.
+
+    Args:
+        model: From `load`.
+        image: `[H, W]`, or RGB(A) `[H, W, C]`, of any integer or float type and range.
+        box: `(x0, y0, x1, y1)` from any detector. An empty or non-finite one gives confidence 0.
+        key: Varies the draws of a method that samples. Without one they are the same in every call.
+    """
+    return _align(model, _as_image(image), _as_coordinates("box", box, (4,)), None, key)[0]
+
+
+def refine(model: Model, image: ArrayLike, points: ArrayLike, key: PRNGKeyArray | None = None) -> Prediction:
+    """As `predict`, but starts from points that are near the face, and skips the coarse search."""
+    shape = _as_coordinates("points", points, model.mean_shape.shape)
+    pose = fit_similarity(model.mean_shape, shape)
+    shape = _KEPT_DETAIL * shape + (1 - _KEPT_DETAIL) * pose(model.mean_shape)
+    half = jnp.hypot(pose.a, pose.b) / 2
+    return _align(
+        model, _as_image(image), jnp.concatenate([pose.shift - half, pose.shift + half]), shape, key
+    )[0]
+
+
+def trace(
+    model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None
+) -> tuple[dict[str, Array], ...]:
+    """What each stage of `predict` found: its `shape` in the image, and the method's own workings.
+
+    CFSS gives its candidates as `drawn` and as `regressed`, and their `weights`. SRD gives its sparse `codes`,
+    and OSRD also its `occlusion_codes`, by pattern and atom.
+    """
+    return _align(model, _as_image(image), _as_coordinates("box", box, (4,)), None, key)[1]
+
+
+def head_pose(model: Model, points: ArrayLike) -> Float[Array, "3"]:
+    """Yaw, pitch and roll in degrees, from the training faces' average pose.
+
+    Each is positive as the viewer sees the nose turn right, the nose turn up, and the head tilt clockwise.
+    """
+    return pose_angles(model.mean_face_3d, _as_coordinates("points", points, model.mean_shape.shape))
+
+
+@jax.jit  # or a plain call would compile hundreds of operations one by one
+def _align(
+    model: Model, image: Array, box: Box, start: Shape | None, key: PRNGKeyArray | None
+) -> tuple[Prediction, tuple[dict[str, Array], ...]]:
+    # Bad values are swapped for harmless ones, so that they put no NaN into a batch's loss or gradient.
+    usable = _is_usable(box, image)
+    to_image = canvas_frame(jnp.where(usable, box, jnp.array([0, 0, 1, 1], jnp.float32)))
+    canvas = draw_canvas(image, to_image)
+    shape = place_in_box(model.mean_shape)
+    if start is not None:
+        shape = jnp.where(usable, to_image.inverse()(jnp.where(usable, start, 0)), shape)
+    usable &= jnp.isfinite(quick_mean(canvas))
+    canvas = jnp.where(usable, canvas, 0)
+
+    with jax.default_matmul_precision("highest"):
+        # The usual generator runs as loops on a CPU, which slows each of CFSS's draws.
+        key = jax.random.key(_DEFAULT_SEED, impl="unsafe_rbg") if key is None else key
+        first_stage = 0 if start is None else model.refine_from
+        result: Alignment = METHODS[model.method].predict(model.aligner, canvas, shape, key, first_stage)
+        confidence = result.confidence if model.verifier is None else model.verifier(canvas, result.shape)
+    assert confidence is not None
+    stages = tuple(_in_image(stage, to_image) for stage in result.stages)
+    return Prediction(to_image(result.shape), jnp.where(usable, confidence, 0), result.occlusion), stages
+
+
+def _in_image(results: dict[str, Array], to_image: Similarity) -> dict[str, Array]:
+    return {name: to_image(value) if name in _SHAPE_RESULTS else value for name, value in results.items()}
+
+
+def _is_usable(box: Box, image: Array) -> Bool[Array, ""]:
+    """Whether the box has an area that float32 can hold, and touches the image. NaN fails every test."""
+    height, width = image.shape[:2]
+    sides = box[2:] - box[:2]
+    touches = (box[2:] > -0.5) & (box[:2] < jnp.array([width, height]) - 0.5)
+    return jnp.all(touches & (sides > 1e-3) & (sides < 1e9))
+
+
+def _as_image(image: ArrayLike) -> Array:
+    array = jnp.asarray(image)
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+        raise ValueError(f"image must be [H, W] or [H, W, 1, 3 or 4], not {array.shape}; batch with jax.vmap")
+    return array
+
+
+def _as_coordinates(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
+    array = jnp.asarray(values, jnp.float32)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}; batch with jax.vmap")
+    return array

@@ -1,0 +1,1 @@
+"""Photos: finding faces, aligning them, and drawing the result."""

@@ -1,0 +1,100 @@
+"""From a photo to its faces."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from facealign_jax.datasets.boxes import check_box_in_image, checked_box
+from facealign_jax.datasets.images import as_grey_or_rgb, read_image
+from facealign_jax.errors import InputError, attempt
+from facealign_jax.methods.model import Model
+from facealign_jax.photos.cutouts import Cutout, Face, PathLike, as_model, cut_out, predict_in_batches
+from facealign_jax.photos.detectors import MIN_FACE, load_detector
+from facealign_jax.threads import map_ahead
+
+Photo = PathLike | ArrayLike
+Boxes = Iterable[ArrayLike]
+
+# Low, because a hard face that is roughly aligned is still worth having.
+MIN_CONFIDENCE = 0.05
+
+
+def align(
+    photo: Photo,
+    model: Model | PathLike = "default",
+    detector: PathLike = "yunet",
+    *,
+    boxes: Boxes | None = None,
+    min_face: float = MIN_FACE,
+    min_confidence: float = MIN_CONFIDENCE,
+) -> list[Face]:
+    """The faces in a photo, or an empty list. Bad input raises `InputError`.
+
+    Args:
+        photo: A path, or a grey or RGB(A) array.
+        model: A loaded model, or what `load` takes.
+        detector: `"yunet"`, `"haar"`, or the path of YuNet's ONNX file.
+        boxes: The faces' boxes, in place of the detector's. Each gives a face, whatever its confidence.
+        min_face: The smallest face to look for, as a share of the photo's long side.
+        min_confidence: Detections whose alignment has less confidence are dropped.
+    """
+    loaded = as_model(model)
+    faces = (cutout.predict(loaded) for cutout in _cut_faces(photo, boxes, detector, min_face))
+    return [face for face in faces if boxes is not None or face.confidence >= min_confidence]
+
+
+def align_many(
+    photos: Iterable[Photo],
+    model: Model | PathLike = "default",
+    detector: PathLike = "yunet",
+    *,
+    boxes: Iterable[Boxes] | None = None,
+    min_face: float = MIN_FACE,
+    min_confidence: float = MIN_CONFIDENCE,
+) -> Iterator[list[Face] | InputError]:
+    """`align` for each photo in turn, decoded in parallel and batched over all devices.
+
+    `boxes` has a list for each photo. A bad photo yields its error, so that the rest are still done.
+    """
+    loaded = as_model(model)
+    if boxes is None:
+        load_detector(os.fspath(detector))  # once, and not in each thread or as each photo's error
+
+    jobs = ((photo, None) for photo in photos) if boxes is None else zip(photos, boxes, strict=True)
+    by_photo, ahead = itertools.tee(
+        map_ahead(lambda job: attempt(_cut_faces, *job, detector, min_face), jobs)
+    )
+    results = predict_in_batches(
+        loaded, (each for found in ahead if isinstance(found, list) for each in found)
+    )
+    for found in by_photo:
+        if isinstance(found, InputError):
+            yield found
+            continue
+        faces = [cutout.face(next(results)) for cutout in found]
+        yield [face for face in faces if boxes is not None or face.confidence >= min_confidence]
+
+
+def as_image(photo: Photo, colour: bool = True) -> np.ndarray:
+    """8-bit grey or RGB pixels, from a path or an array."""
+    return (
+        read_image(photo, colour)
+        if isinstance(photo, str | os.PathLike)
+        else as_grey_or_rgb(np.asarray(photo))
+    )
+
+
+def _cut_faces(photo: Photo, boxes: Boxes | None, detector: PathLike, min_face: float) -> list[Cutout]:
+    if not 0 < min_face <= 1:
+        raise InputError(f"the smallest face is a share of the photo's long side, up to 1, not {min_face}")
+    image = as_image(photo, colour=boxes is None)
+    if boxes is None:
+        return [cut_out(image, box) for box in load_detector(os.fspath(detector))(image, min_face)]
+    name = photo if isinstance(photo, str | os.PathLike) else "the image"
+    checked = [checked_box(box, name) for box in boxes]
+    for box in checked:
+        check_box_in_image(box, image, name)
+    return [cut_out(image, box) for box in checked]

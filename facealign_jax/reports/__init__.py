@@ -1,0 +1,1 @@
+"""Measuring a model: its scores and its speed."""

@@ -1,0 +1,60 @@
+"""The lasso, `min_c ‖x − c D‖² + λ ‖c‖₁`, by proximal gradient (Beck and Teboulle, 2009).
+
+Atoms are the rows of D. The solver sees only the Gram matrix `D Dᵀ` and the correlations `x Dᵀ`, so its cost
+doesn't depend on the signal's length. It runs a fixed number of steps, which makes it differentiable.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+Gram = Float[Array, "atoms atoms"]
+Codes = Float[Array, "*signals atoms"]
+
+
+def soft_threshold(values: Array, threshold: ArrayLike) -> Array:
+    """The proximal operator of `threshold * ‖·‖₁`."""
+    return values - jnp.clip(values, jnp.negative(threshold), threshold)
+
+
+@jax.jit
+def step_sizes(gram: Gram) -> Float[Array, " atoms"]:
+    """The longest safe step for each atom: diagonal preconditioning, so that short atoms converge too."""
+    energies = jnp.diag(gram)
+    scales = jnp.where(energies > 1e-20, jax.lax.rsqrt(jnp.maximum(energies, 1e-20)), 0)
+    curvature = jnp.linalg.eigvalsh(gram * jnp.outer(scales, scales))[-1]
+    return jax.lax.stop_gradient(scales**2 / jnp.maximum(curvature, 1))
+
+
+def lasso(
+    gram: Gram,
+    correlations: Codes,
+    penalty: ArrayLike,
+    iterations: int,
+    *,
+    start: Codes | None = None,
+    steps: Float[Array, " atoms"] | None = None,
+    accelerated: bool = True,
+) -> Codes:
+    """The sparse codes of one signal or of a batch, by FISTA or, if not `accelerated`, by ISTA.
+
+    Args:
+        gram: `D Dᵀ`.
+        correlations: `x Dᵀ`.
+        penalty: λ. The objective has no factor ½, so the threshold is λ / 2.
+        iterations: The number of steps.
+        start: Codes to start from, in place of zeros.
+        steps: `step_sizes(gram)`, for callers who reuse a dictionary.
+        accelerated: Whether to use momentum.
+    """
+    step = jnp.expand_dims(step_sizes(gram) if steps is None else steps, range(correlations.ndim - 1))
+
+    def iterate(index: Array, state: tuple[Codes, Codes]) -> tuple[Codes, Codes]:
+        codes, ahead = state
+        moved = soft_threshold(ahead + step * (correlations - ahead @ gram), step * penalty / 2)
+        momentum = (index / (index + 3)).astype(moved.dtype) if accelerated else 0
+        return moved, moved + momentum * (moved - codes)
+
+    # A zero atom takes no steps, so it has to start at its answer.
+    codes = jnp.zeros_like(correlations) if start is None else jnp.where(step > 0, start, 0)
+    return jax.lax.fori_loop(0, iterations, iterate, (codes, codes))[0]

@@ -1,0 +1,1 @@
+"""Training runs: samples, augmentation, devices and checkpoints."""

@@ -1,0 +1,126 @@
+"""Augmentation: from a cached face to one of its training samples."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from facealign_jax.geometry.canvas import CANVAS_PX, Canvas, canvas_frame, place_in_box
+from facealign_jax.geometry.crops import Grey, bilinear, pixel_grid
+from facealign_jax.geometry.occluders import paste_occluder
+from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.geometry.similarity import Box, Points, Shape, box_frame, extent, similarity
+from facealign_jax.methods.samples import Columns, sample_key
+from facealign_jax.pytrees import settings
+from facealign_jax.training.damage import DAMAGE
+
+# Apart from the stages' numbers, which are the purposes of the methods' own keys.
+_KEY_PURPOSE = 1000
+
+_NODES = 26
+_NODE_SPACING = (CANVAS_PX - 1) / (_NODES - 1)
+_TO_PIXELS = np.maximum(
+    1 - np.abs(np.subtract.outer(np.arange(CANVAS_PX) / _NODE_SPACING, np.arange(_NODES))),
+    0,
+    dtype=np.float32,
+)
+
+
+@settings
+class Augmentation:
+    """`config.augment`, which docs/training.md explains."""
+
+    mirror: bool
+    box_jitter: float
+    loose_boxes: float
+    roll: float
+    warp: float
+    blur: float
+    lighting: float
+    noise: float
+    jpeg: float
+    occluders: float
+
+
+def make_sample(
+    how: Augmentation,
+    scheme: Scheme,
+    mean_shape: Shape,
+    *,
+    patch: Grey,
+    points: Shape,
+    box: Box,
+    backdrop: Canvas,
+    copy: Array,
+    seed: Array,
+) -> Columns:
+    """The `canvas`, `truth`, `shape` and `hidden` columns. Copy 0 is the face as it is."""
+    keys = jax.random.split(sample_key(seed, _KEY_PURPOSE), 7)
+    strength = (copy > 0).astype(jnp.float32)
+    to_patch = box_frame(extent(points))
+    shape, own_box = to_patch.inverse()(points), to_patch.inverse()(box.reshape(2, 2)).ravel()
+
+    # From here on, coordinates are in units of the face's size, around its middle.
+    mirrored = (copy % 2 == 1) & how.mirror & bool(scheme.mirror)
+    deform = _Deformation(keys[0], strength * how.roll, strength * how.warp, mirrored, shape)
+    moved = deform.forward(shape)
+    moved = jnp.where(mirrored, moved[np.array(scheme.mirror or range(scheme.size))], moved)
+    miss = own_box - extent(shape)
+    miss = jnp.where(mirrored, miss[np.array([2, 1, 0, 3])] * np.array([-1, 1, -1, 1], np.float32), miss)
+    frame = canvas_frame(_jitter_box(keys[1], extent(moved) + miss, how, strength))
+
+    # The warp is smooth, so it is worked out on a coarse grid and interpolated.
+    nodes = to_patch(deform.backward(frame(pixel_grid(_NODES) * _NODE_SPACING)))
+    canvas = bilinear(patch, *(_TO_PIXELS @ nodes[..., axis] @ _TO_PIXELS.T for axis in (0, 1)))
+    truth = frame.inverse()(moved)
+    canvas, hidden = paste_occluder(keys[2], canvas, backdrop, truth, strength * how.occluders)
+    for key, name in zip(keys[3:], DAMAGE, strict=True):
+        if amount := getattr(how, name):
+            canvas = DAMAGE[name](key, canvas, strength * amount)
+    canvas = jnp.round(jnp.maximum(canvas, 0) * (255 / jnp.maximum(canvas.max(), 1))).astype(jnp.uint8)
+    return {"canvas": canvas, "truth": truth, "shape": place_in_box(mean_shape), "hidden": hidden}
+
+
+class _Deformation:
+    """A mirror, a roll, and a smooth warp that gives the face another build and turns it a little."""
+
+    def __init__(self, key: PRNGKeyArray, roll: Array, warp: Array, mirrored: Array, shape: Shape) -> None:
+        turn, stretch, push, place = jax.random.split(key, 4)
+        self.roll = similarity(1.0, jnp.radians(roll) * jax.random.normal(turn))
+        self.side = jnp.where(mirrored, -1.0, 1.0)
+        self.stretch = 0.06 * warp * jax.random.truncated_normal(stretch, -2, 2, (2,))
+        # One wide bump on the middle of the face, as a turn of the head moves it, and narrow ones on points.
+        self.centres = jnp.concatenate([shape.mean(0)[None], jax.random.choice(place, shape, (4,))])
+        self.widths = np.array([0.33, 0.2, 0.2, 0.2, 0.2], np.float32)
+        sizes = np.array([[0.06, 0.04]] + 4 * [[0.018, 0.018]], np.float32)
+        self.pushes = warp * sizes * jax.random.truncated_normal(push, -2, 2, sizes.shape)
+
+    def backward(self, points: Points) -> Points:
+        """Where in the original face each augmented point comes from."""
+        x, y = jnp.moveaxis(self.roll.inverse()(points), -1, 0)
+        dx, dy = self._flow(x * self.side, y)
+        return jnp.stack([x * self.side + dx, y + dy], axis=-1)
+
+    def forward(self, shape: Shape) -> Shape:
+        """The inverse of `backward`, by fixed-point iteration."""
+        x, y = jax.lax.fori_loop(0, 20, lambda _, guess: shape - jnp.stack(self._flow(*guess.T), -1), shape).T
+        return self.roll(jnp.stack([x * self.side, y], axis=-1))
+
+    def _flow(self, x: Array, y: Array) -> tuple[Array, Array]:
+        dx, dy = self.stretch[0] * x + self.stretch[1] * y, self.stretch[1] * x - self.stretch[0] * y
+        for centre, width, push in zip(self.centres, self.widths, self.pushes, strict=True):
+            bump = (1 + ((x - centre[0]) ** 2 + (y - centre[1]) ** 2) / (4 * width**2)) ** -2
+            dx, dy = dx + push[0] * bump, dy + push[1] * bump
+        return dx, dy
+
+
+def _jitter_box(key: PRNGKeyArray, box: Box, how: Augmentation, strength: Array) -> Box:
+    """Shifts and scales the box. Some boxes also grow and rise, as those that take in the forehead do."""
+    noise_key, style_key = jax.random.split(key)
+    noise = strength * how.box_jitter * jax.random.normal(noise_key, (3,))
+    chosen, rise, growth = jax.random.uniform(style_key, (3,))
+    loose = strength * (chosen < how.loose_boxes)
+    frame = box_frame(box)
+    centre = frame(noise[:2] - loose * (0.05 + 0.2 * rise) * np.array([0, 1], np.float32))
+    half = frame.a / 2 * jnp.exp(1.5 * noise[2] + loose * 0.3 * growth)
+    return jnp.concatenate([centre - half, centre + half])

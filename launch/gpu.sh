@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# One machine with NVIDIA GPUs, all of which are used: launch/gpu.sh CONFIG DATA WORKDIR [flags]
+# Set up once with: pip install . "jax[cuda12]"
+set -euo pipefail
+exec python "$(dirname "$0")/train.py" --platform gpu --config "$1" --data "$2" --workdir "$3" "${@:4}"
