@@ -1,0 +1,118 @@
+"""The bundled models and the smoke configs on 300-W, by the independent scorer."""
+
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import sklearn.datasets
+import sklearn.metrics
+from helpers import PORTRAIT_BOX, distance, finish, start_command
+
+import facealign_jax as fa
+from facealign_jax.datasets.faces import read_faces
+from facealign_jax.datasets.images import read_image, to_grey
+from facealign_jax.geometry.layouts import IBUG_68
+from facealign_jax.geometry.metrics import point_errors
+from facealign_jax.training.config_files import named_configs
+
+# The learned models' ceilings guard today's figures. The aims are 4.85 and 5.60, and 7.5 when occluded.
+CEILINGS = {
+    "sdm": 6.30,
+    "srd": 6.25,
+    "osrd": 6.20,
+    "cfss": 5.90,
+    "cfss_practical": 6.20,
+    "learned": 5.0,
+    "learned_fast": 5.8,
+}
+
+
+def scores(model, folder, boxes, tmp_path):
+    header, *lines = (folder / boxes).read_text().splitlines()
+    test_lines = [
+        f"{folder}/{line}" for line in lines if "trainset" not in line and not line.startswith("afw")
+    ]
+    (tmp_path / "boxes.csv").write_text("\n".join([header, *test_lines]))
+    out = tmp_path / "faces.jsonl"
+    finish(
+        start_command(
+            "predict", "--model", model, "--boxes", tmp_path / "boxes.csv", "--out", out, optimised=True
+        )
+    )
+    return json.loads(subprocess.check_output([sys.executable, folder.parents[1] / "score.py", out, folder]))
+
+
+@pytest.mark.parametrize("name", CEILINGS)
+def test_error_with_the_official_boxes(name, shared, tmp_path):
+    assert scores(name, shared / "300w", "boxes.csv", tmp_path)["full"] <= CEILINGS[name]
+
+
+def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
+    theirs, official, yunet = (
+        scores("cfss", shared / "300w", f"{kind}boxes.csv", tmp_path) for kind in ("cfss_", "", "yunet_")
+    )
+    assert theirs["common"] <= 4.73 and theirs["challenging"] <= 9.98 and theirs["full"] <= 5.76
+    assert yunet["full"] <= 1.05 * official["full"]
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "found"), [("osrd", 9.0, 55), ("learned", 6.0, 80), ("learned_fast", 7.8, 60)]
+)
+def test_occluded_faces(name, error, found, shared, tmp_path):
+    figures = scores(name, shared / "occluded", "boxes.csv", tmp_path)
+    assert figures["full"] <= error and figures["occlusion_recall_at_80_precision"] >= found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", named_configs())
+def test_a_smoke_config_learns(name, shared, tmp_path):
+    arguments = ("--config", f"{name}:smoke", "--data", shared / "300w", "--workdir", tmp_path)
+    finish(start_command("train", *arguments, optimised=True))
+    assert scores(tmp_path / "model.safetensors", shared / "300w", "boxes.csv", tmp_path)["full"] < 18
+
+
+def test_the_default_models_confidence_can_be_trusted(shared):
+    faces = read_faces(shared / "300w", "test")
+    results = fa.align_many([face.image for face in faces], boxes=[[face.box] for face in faces])
+    points, confidence = map(
+        np.array, zip(*((face.points, face.confidence) for (face,) in results), strict=True)
+    )
+    truth = np.stack([face.points for face in faces])
+    failed = point_errors(points, truth, IBUG_68, "outer eye corner distance").mean(1) > 8
+    assert sklearn.metrics.roc_auc_score(failed, -confidence) >= 0.9
+    assert np.mean(confidence[[face.subset == "common" for face in faces]] > 0.5) >= 0.98
+
+    patches = face_free_patches(shared, 300)
+    results = fa.align_many(patches, boxes=[[(40, 40, 136, 136)]] * len(patches))
+    assert np.mean([face.confidence < 0.5 for (face,) in results]) >= 0.99
+
+
+def face_free_patches(shared, count):
+    """From two landscape photos, and from the office walls beside BioID's faces. Training sees neither."""
+    rng, patches = np.random.default_rng(0), []
+    scenes = [to_grey(image) for image in sklearn.datasets.load_sample_images().images]
+    for index, face in enumerate(read_faces(shared / "bioid", "test")[:: 1520 // count][:count]):
+        image = scenes[index // 2 % 2] if index % 2 else read_image(face.image)[:, : int(face.box[0]) - 20]
+        side = int(min(image.shape) * rng.uniform(0.3, 1))
+        top, left = (rng.integers(length - side + 1) for length in image.shape)
+        patches.append(cv2.resize(image[top : top + side, left : left + side], (176, 176)))
+    return patches
+
+
+@pytest.mark.parametrize("name", ["learned", "learned_fast"])
+@pytest.mark.parametrize("damage", ["roll 45", "roll -45", "small", "jpeg", "dark"])
+def test_the_learned_models_take_what_users_bring(name, damage, portrait):
+    (clean,) = fa.align(portrait, name, boxes=[PORTRAIT_BOX])
+    angle, scale = int(damage[5:]) if damage.startswith("roll") else 0, 0.15 if damage == "small" else 1
+    move = cv2.getRotationMatrix2D((260, 240), angle, scale)
+    photo = cv2.warpAffine(cv2.GaussianBlur(portrait, (0, 0), 0.4 / scale), move, (512, 600))
+    if damage == "jpeg":
+        photo = cv2.imdecode(cv2.imencode(".jpg", photo, [cv2.IMWRITE_JPEG_QUALITY, 8])[1], cv2.IMREAD_COLOR)
+    if damage == "dark":
+        photo = np.random.default_rng(0).poisson(photo / 12).astype("u1")
+    expected = clean.points @ move[:, :2].T + move[:, 2]
+    (face,) = fa.align(photo, name, boxes=[[*expected.min(0), *expected.max(0)]])
+    assert distance(face.points, expected) / scale < 6

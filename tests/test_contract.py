@@ -1,0 +1,214 @@
+"""The promises of `predict` and `refine`, for every bundled model."""
+
+import subprocess
+import sys
+
+import chex
+import cv2
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
+from numpy.testing import assert_allclose, assert_array_equal
+
+import facealign_jax as fa
+from facealign_jax.methods.model import METHODS
+from facealign_jax.model_files import bundled_names
+
+predict, refine = jax.jit(fa.predict), jax.jit(fa.refine)
+BOX = PORTRAIT_BOX / 2 - 0.25
+PUPILS = PORTRAIT_PUPILS / 2 - 0.25
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        name if name in METHODS else pytest.param(name, marks=pytest.mark.slow) for name in bundled_names()
+    ],
+)
+def model(request):
+    return fa.load(request.param)
+
+
+@pytest.fixture(scope="module")
+def colour(portrait):
+    return cv2.resize(portrait, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+@pytest.fixture(scope="module")
+def image(colour):
+    """The face is 92 px wide. Most tests share this shape and type, and so one compilation."""
+    return (colour @ [0.299, 0.587, 0.114]).astype("f4")
+
+
+@pytest.fixture(scope="module")
+def out(model, image):
+    return predict(model, image, BOX)
+
+
+def test_every_method_has_a_bundled_model():
+    assert {fa.load(name).method for name in bundled_names()} == set(METHODS)
+
+
+def test_finds_the_face(model, out):
+    chex.assert_shape([out.points, out.confidence], [(68, 2), ()])
+    chex.assert_type([out.points, out.confidence], jnp.float32)
+    assert distance(pupils(out.points), PUPILS) < 2
+    assert 0.5 < out.confidence <= 1
+    assert (out.occlusion is not None) == (model.method in ("osrd", "learned"))
+
+
+def test_repeats_itself_with_and_without_jit(model, image, out):
+    chex.assert_trees_all_equal(predict(model, image, BOX), out)
+    assert distance(fa.predict(model, image, tuple(BOX.tolist())).points, out.points) < 0.05
+
+
+def test_types_ranges_and_channels_give_the_same_points(model, colour, image, out):
+    deep_rgba = np.dstack([colour, np.full(image.shape, 255, "u1")]).astype("u2") * 257
+    for variant in (image / 255, deep_rgba):
+        assert distance(predict(model, variant, BOX).points, out.points) < 0.05
+
+
+def test_follows_a_shifted_image(model, image, out):
+    shifted = predict(model, np.roll(image, (17, -9), (0, 1)), BOX + np.float32([-9, 17, -9, 17]))
+    assert distance(np.asarray(shifted.points) - [-9, 17], out.points) < 0.05
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.4])
+def test_follows_a_scaled_image(model, image, out, scale):
+    shift = np.float32([-40, -30]) * (scale - 1)
+    scaled = cv2.warpAffine(image, np.c_[scale * np.eye(2), shift], image.shape[::-1], flags=cv2.INTER_CUBIC)
+    points = np.asarray(predict(model, scaled, scale * BOX + np.tile(shift, 2)).points)
+    assert distance((points - shift) / scale, out.points) < 1
+
+
+@pytest.mark.parametrize("change", [(-12, -16, 12, 6), (6, 6, -6, -6), (0, -28, 0, 0), (7, 0, 7, 0)])
+def test_takes_loose_tight_tall_and_shifted_boxes(model, image, out, change):
+    assert distance(predict(model, image, BOX + np.float32(change)).points, out.points) < 1.5
+
+
+def test_takes_a_box_partly_outside_the_image(model, image, out):
+    cut = np.pad(image[:, 92:], ((0, 0), (0, 92)), "edge")
+    points = np.asarray(predict(model, cut, BOX - np.float32([92, 0, 92, 0])).points)
+    assert distance(points[17:] + np.array([92, 0]), out.points[17:]) < 1.5
+
+
+def test_refine_stays_on_the_face_under_scan(model, image, out):
+    def step(points, _):
+        refined = fa.refine(model, image, points)
+        return refined.points, refined
+
+    _, steps = jax.lax.scan(step, out.points + 2, length=60)
+    assert max(distance(points, out.points) for points in steps.points) < 2
+    assert steps.confidence.min() > 0.5
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda *a: jax.jit(jax.vmap(*a)), lambda f, axes: jax.pmap(f, in_axes=axes)],
+    ids=["vmap", "pmap"],
+)
+def test_batches_and_a_bad_row_spoils_no_other(model, image, out, transform):
+    batch = transform(fa.predict, (None, 0, 0))(model, np.stack([image] * 2), np.stack([BOX, BOX * np.nan]))
+    assert distance(np.asarray(batch.points)[0], out.points) < 0.05
+    assert_allclose(batch.confidence, [out.confidence, 0], atol=1e-2)
+
+
+def test_gradients_reach_the_image(model, image):
+    @jax.jit
+    @jax.grad
+    def gradient(image, box):
+        out = fa.predict(model, image, box)
+        return out.points.sum() + out.confidence
+
+    assert np.abs(gradient(image, BOX)).max() > 0
+    chex.assert_tree_all_finite([gradient(image, BOX), gradient(0 * image, BOX), gradient(image, 0 * BOX)])
+
+
+def test_exports_and_never_calls_the_host(model, image, out):
+    exported = jax.export.deserialize(jax.export.export(predict)(model, image, BOX).serialize())
+    assert "callback" not in exported.mlir_module()
+    assert distance(exported.call(model, image, BOX).points, out.points) < 0.05
+
+
+@pytest.mark.parametrize(
+    "box", [(5, 5, 5, 5), (90, 90, 20, 20), (0, 0, 50, np.nan), (0, 0, np.inf, 50), (900, 900, 990, 990)]
+)
+def test_a_bad_box_gives_confidence_zero(model, image, box):
+    out = predict(model, image, np.float32(box))
+    assert out.confidence == 0
+    chex.assert_tree_all_finite(out)
+
+
+def test_bad_pixels_and_points_give_confidence_zero(model, image, out):
+    holed = image.copy()
+    holed[120, 130] = np.nan
+    bad_points = (0 * out.points + 50, out.points.at[3, 0].set(np.nan))
+    for bad in [predict(model, holed, BOX), *(refine(model, image, points) for points in bad_points)]:
+        assert bad.confidence == 0
+        chex.assert_tree_all_finite(bad)
+
+
+def test_no_face_gives_low_confidence(model, image):
+    for faceless in (0 * image, np.random.default_rng(0).uniform(0, 255, image.shape).astype("f4")):
+        assert predict(model, faceless, BOX).confidence < 0.1
+
+
+def test_bad_shapes_raise_at_trace_time(model, image):
+    for bad_image in (image[0], np.zeros((9, 9, 2)), np.zeros((2, 9, 9, 3)), np.zeros((0, 9))):
+        with pytest.raises(ValueError, match="image must be"):
+            predict(model, bad_image, BOX)
+    with pytest.raises(ValueError, match="box must have shape"):
+        predict(model, image, BOX[:3])
+    with pytest.raises(ValueError, match="points must have shape"):
+        refine(model, image, np.zeros((5, 2)))
+
+
+def test_traces_once_and_takes_a_key(model, image, out):
+    chex.clear_trace_counter()
+    keyed = jax.jit(chex.assert_max_traces(fa.trace, 1))
+    first, second = (
+        keyed(jax.tree.map(jnp.copy, model), image, BOX, jax.random.key(seed)) for seed in (1, 2)
+    )
+    assert len(first) == len(model.aligner.stages)
+    assert distance(first[-1]["shape"], out.points) < 1
+    assert np.array_equal(first[0]["shape"], second[0]["shape"]) == (model.method != "cfss")
+
+
+def test_works_in_64_bit_mode(model, image):
+    with jax.enable_x64():
+        out = jax.eval_shape(fa.predict, model, image.astype("f8"), BOX.astype("f8"))
+    chex.assert_type([out.points, out.confidence], jnp.float32)
+
+
+class TestVariants(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_a_one_pixel_image_gives_finite_points(self):
+        out = self.variant(fa.predict)(fa.load("sdm"), np.ones((1, 1, 1), "u1"), np.float32([-1, -1, 1, 1]))
+        chex.assert_tree_all_finite(out)
+        assert_array_equal(out.points.shape, (68, 2))
+
+
+def test_importing_has_no_side_effects():
+    program = """
+import sys, jax, jax._src.xla_bridge as bridge
+before = dict(jax.config.values)
+import facealign_jax
+assert before == {name: jax.config.values[name] for name in before}
+assert not bridge.backends_are_initialized() and "matplotlib" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_shapes_in_the_annotations_are_true():
+    program = """
+import jax, jaxtyping, numpy as np
+rooms = [f"facealign_jax.{room}" for room in ("geometry", "solvers", "features")]
+with jaxtyping.install_import_hook(rooms, "beartype.beartype"):
+    import facealign_jax as fa
+for name in fa.model_files.bundled_names():
+    jax.eval_shape(fa.predict, fa.load(name), np.zeros((99, 88, 3), "u1"), np.zeros(4))
+"""
+    done = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

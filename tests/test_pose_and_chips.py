@@ -1,0 +1,67 @@
+import cv2
+import numpy as np
+import pytest
+from helpers import distance, pupils
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+
+import facealign_jax as fa
+from facealign_jax.geometry.head_pose import factorise_face
+from facealign_jax.geometry.layouts import IBUG_68
+from facealign_jax.photos.chips import TEMPLATE
+
+
+def seen_from(face, yaw, pitch, roll):
+    return Rotation.from_euler("yxz", [-yaw, -pitch, roll], degrees=True).apply(face)[:, :2]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fa.load()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_pose_inverts_a_rotation(model, seed):
+    angles = np.random.default_rng(seed).uniform(-50, 50, 3)
+    points = 80 * seen_from(np.array(model.mean_face_3d), *angles) + 200
+    assert_allclose(fa.head_pose(model, points), angles, atol=0.05)
+
+
+def test_the_signs_are_the_documented_ones(model):
+    ahead = np.asarray(model.mean_shape)
+    nose_right, nose_up, left_eye_higher = ahead.copy(), ahead.copy(), ahead + np.outer(ahead[:, 0], [0, 0.3])
+    nose_right[27:, 0] += 0.1
+    nose_up[27:, 1] -= 0.1
+    for axis, shape in enumerate((nose_right, nose_up, left_eye_higher)):
+        assert fa.head_pose(model, shape)[axis] > 3
+    assert_allclose(fa.head_pose(model, ahead), 0, atol=2)
+
+
+def test_factorisation_recovers_a_rigid_face(model):
+    face, rng = np.array(model.mean_face_3d), np.random.default_rng(0)
+    views = np.stack([seen_from(face, *angles) for angles in rng.normal(0, [15, 6, 0], (500, 3))])
+    assert_allclose(factorise_face(views, IBUG_68)[:, 2], face[:, 2], atol=0.06)
+
+
+@pytest.mark.parametrize("size", [112, 40, 300])
+def test_a_chip_is_upright_whatever_the_photos_turn(size, portrait, portrait_points):
+    turn = cv2.getRotationMatrix2D((260, 240), 35, 0.8)
+    turned_points = portrait_points @ turn[:, :2].T + turn[:, 2]
+    upright = fa.chip(portrait, portrait_points, size)
+    pixels, transform = fa.chip(cv2.warpAffine(portrait, turn, (512, 600)), turned_points, size)
+    assert pixels.shape == (size, size, 3)
+    assert np.abs(pixels.astype(int) - upright.pixels).mean() < 4
+    in_chip = turned_points @ transform[:, :2].T + transform[:, 2]
+    assert distance(pupils(in_chip), TEMPLATE[:2] * size / 112) < 0.04 * size
+    plain = cv2.warpAffine(cv2.GaussianBlur(portrait, (0, 0), 90 / size), upright.transform, (size, size))
+    assert np.abs(plain.astype(int) - upright.pixels).mean() < 3
+
+
+def test_a_chip_of_fine_stripes_does_not_alias(portrait_points):
+    stripes = np.tile(np.uint8([0, 255]), (2400, 1000))
+    assert fa.chip(stripes, 4 * portrait_points).pixels.std() < 8
+
+
+def test_a_chip_needs_the_five_points(portrait):
+    with pytest.raises(fa.InputError, match="names the eyes"):
+        fa.chip(portrait, np.ones((7, 2)))

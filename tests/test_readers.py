@@ -1,0 +1,166 @@
+"""Every annotation format, in the forms that people save."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import write_pts
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from facealign_jax import InputError
+from facealign_jax.datasets.faces import read_faces
+
+POINTS = np.random.default_rng(0).integers(10, 60, (98, 2)) + 0.5
+NAME = "é 1.jpg"
+
+
+def numbers(points, separator):
+    return separator.join(map(str, np.ravel(points)))
+
+
+def as_xml(points=POINTS, size=""):
+    # As text, 10 sorts before 2.
+    parts = "".join(
+        f"<part name='{i}' x='{points[i, 0]}' y='{points[i, 1]}'/>\n"
+        for i in sorted(range(len(points)), key=str)
+    )
+    box = f"<box top='8' left='5' width='61' height='51'>\n{parts}</box>"
+    return f"<dataset><images>\n<image file='{NAME}' {size}>{box}</image>\n</images></dataset>\n"
+
+
+def as_coco(points=POINTS, seen=2, **size):
+    keypoints = np.c_[points, np.broadcast_to(seen, len(points))].ravel().tolist()
+    rows = [
+        {"image_id": 7, "keypoints": keypoints, "bbox": [5, 8, 60, 50]},
+        {"image_id": 7, "keypoints": [0, 0, 0]},
+    ]
+    return json.dumps({"images": [{"id": 7, "file_name": NAME, **size}], "annotations": rows}, indent=1)
+
+
+def as_csv(points=POINTS):
+    header = ",".join(f"x{i},y{i}" for i in range(len(points)))
+    return f"image,{header}\n{NAME},{numbers(points, ',')}\n"
+
+
+FORMATS = {
+    "a.xml": as_xml(),
+    "a.json": as_coco(),
+    "a.csv": as_csv(),
+    "wflw.txt": f"{numbers(POINTS, ' ')} 5 8 65 58 0 0 0 0 0 1 {NAME}\n",
+    "annotation/1.txt": "é 1\n" + "".join(f"{x} , {y}\n" for x, y in POINTS),
+    "é 1.PTS": "".join(f"{x + 1} {y + 1}\n" for x, y in POINTS),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    Image.new("L", (100, 70)).save(tmp_path / NAME)
+    (tmp_path / "annotation").mkdir()
+    (tmp_path / "README.txt").write_text("Faces from 2014, 2015.\n")
+    return tmp_path
+
+
+@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_face(name, windows, folder):
+    text = FORMATS[name]
+    (folder / name).write_bytes(
+        ("\ufeff" + text.replace("\n", "\r\n") + "\r\n" if windows else text).encode()
+    )
+    (face,) = read_faces(folder, "train")
+    assert face.image == folder / NAME
+    assert_allclose(face.points, POINTS)
+    has_box = name in ("a.xml", "a.json", "wflw.txt")
+    assert_allclose(face.box, [5, 8, 65, 58] if has_box else [*POINTS.min(0), *POINTS.max(0)])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.xml", as_xml()[:-30], "not XML"),
+        ("a.xml", as_xml().replace("name='2'", "name='03'"), "two parts have the same name"),
+        ("a.xml", as_xml().replace(NAME, "gone.jpg"), "no image 'gone.jpg'"),
+        ("a.json", "[1, 2]", "not a COCO keypoints file"),
+        ("a.json", as_coco().replace('"image_id": 7', '"image_id": 8'), "listed image_id"),
+        ("a.csv", f"image,x0,y0,x1,y1\n{NAME},1,1,9,9", "boxes and not points"),
+        ("a.csv", as_csv().replace(".5", ",5"), "line 2"),
+        ("a.csv", as_csv()[:-20], "line 2"),
+        ("a.csv", as_csv(POINTS / 100), "in pixels"),
+        ("a.txt", FORMATS["wflw.txt"][10:], "line 1: a WFLW line"),
+        ("a.txt", FORMATS["annotation/1.txt"] + "3 ; 4", "line 100"),
+    ],
+    ids=range(11),
+)
+def test_a_bad_list_says_why(name, text, cause, folder):
+    (folder / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_faces(folder, "train")
+
+
+def test_missing_points_are_scored_around_and_never_trained_on(folder):
+    (folder / "a.json").write_text(as_coco(seen=np.arange(98) != 4))
+    (face,) = read_faces(folder, "test")
+    assert np.flatnonzero(np.isnan(face.points[:, 0])).tolist() == [4]
+    with pytest.raises(InputError, match="no train faces"):
+        read_faces(folder, "train")
+
+
+def test_a_folders_test_list_is_not_trained_on(folder):
+    (folder / "testing.xml").write_text(as_xml())
+    with pytest.raises(InputError, match="no train faces"):
+        read_faces(folder, "train")
+    (folder / "training.xml").write_text(as_xml(POINTS + 1))
+    assert [read_faces(folder, use)[0].points[0, 0] - POINTS[0, 0] for use in ("train", "test")] == [1, 0]
+
+
+def test_each_of_an_images_faces_gets_its_own_box(folder):
+    write_pts(folder / "é 1.pts", POINTS)
+    write_pts(folder / "é 1_2.pts", POINTS + np.array([40, 0]))
+    (folder / "boxes.csv").write_text(f"image,x0,y0,x1,y1\n{NAME},50,10,99,60\n{NAME},10,10,60,60\n")
+    first, second = read_faces(folder, "train")
+    assert (first.box[0], second.box[0], first.photo) == (10, 50, second.photo)
+
+
+@pytest.mark.parametrize("on_stored_pixels", [False, True])
+@pytest.mark.parametrize("name", ["a.json", "a.csv"])
+@pytest.mark.parametrize(("orientation", "turns"), [(6, 1), (3, 2), (8, 3)])
+def test_annotations_on_a_turned_photo(orientation, turns, name, on_stored_pixels, portrait_points, tmp_path):
+    shown = portrait_points.round().astype(int)
+    places = np.rot90(np.arange(600 * 512).reshape(600, 512), turns)
+    stored = np.array([np.argwhere(places == 512 * y + x)[0, ::-1] for x, y in shown])
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.new("L", places.shape[::-1]).save(tmp_path / NAME, exif=exif)
+    points, (height, width) = (stored, places.shape) if on_stored_pixels else (shown, (600, 512))
+    text = as_csv(points) if name == "a.csv" else as_coco(points, width=width, height=height)
+    (tmp_path / name).write_text(text)
+    assert_allclose(read_faces(tmp_path, "test")[0].points, shown)
+
+
+@pytest.mark.parametrize(
+    ("path", "faces", "points"),
+    [("dlib_xml", 25, 68), ("coco/cofw", 2, 29), ("coco/wflw/test_wflw.json", 4, 98), ("wflw", 4, 98)],
+)
+def test_reads_the_real_samples(path, faces, points, shared):
+    read = read_faces(shared / "formats" / path, "test")
+    assert np.shape([face.points for face in read]) == (faces, points, 2)
+    for face in read:
+        assert np.all(np.abs(face.box[:2] - face.points.min(0)) < 0.5 * np.ptp(face.points, axis=0))
+
+
+def test_inspect_names_every_bad_line_and_draws_the_rest(cli, folder):
+    (folder / "cut.jpg").write_bytes((folder / NAME).read_bytes()[:200])
+    good = as_csv().splitlines()[1]
+    rows = [good.replace(NAME, "gone.jpg"), good.replace(".5", "x", 1), good.replace(NAME, "cut.jpg")]
+    (folder / "a.csv").write_text(as_csv() + "\n".join([*rows, as_csv(POINTS + 500).splitlines()[1]]))
+    status, out, err = cli("inspect", folder / "a.csv", "--sheet", folder / "sheet.png")
+    assert status == 1 and "1 good faces of 98 points" in out and "not mirror" in out
+    for line, cause in zip(err, ("line 3", "line 4", "cut.jpg", "line 6"), strict=True):
+        assert cause in line
+    assert np.asarray(Image.open(folder / "sheet.png")).any()
+    assert "name a new" in cli("inspect", folder, "--sheet", folder / NAME)[2][0]
+
+
+def test_photos_named_by_year_and_number_are_not_taken_for_one(shared):
+    assert len({face.photo for face in read_faces(shared / "formats/dlib_xml", "train")}) == 4

@@ -1,0 +1,212 @@
+"""Devices, hosts, kills and workdirs, on a small data set that the tests make."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+
+import chex
+import jax
+import numpy as np
+import pytest
+from helpers import final_error, finish, start_command
+from numpy.testing import assert_allclose
+
+import facealign_jax as fa
+from facealign_jax.datasets.crop_cache import CropCache
+from facealign_jax.datasets.faces import read_faces
+from facealign_jax.geometry.layouts import IBUG_68
+from facealign_jax.methods.model import METHODS
+from facealign_jax.methods.samples import sample_key
+from facealign_jax.solvers.moments import moments
+from facealign_jax.training.augment import Augmentation, make_sample
+from facealign_jax.training.config_files import check_config, load_config, named_configs
+from facealign_jax.training.sampling import Sampler
+
+QUICK = "sdm"
+EVERY_METHOD = [pytest.param(name, marks=() if name == QUICK else pytest.mark.slow) for name in METHODS]
+
+
+def training(name, data, workdir, *extra):
+    # 21 faces and 63 samples, which neither 2 nor 4 divides, in several batches.
+    small = ("--config.data.copies=3", "--config.data.balance=0", "--config.batch_size=8")
+    small += ("--config.updates=40", "--config.faces_per_step=7") if name.startswith("learned") else ()
+    return ("train", "--config", f"{name}:smoke", "--data", data, "--workdir", workdir, *small, *extra)
+
+
+def two_processes(*arguments, devices=1):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+    joined = (*arguments, "--coordinator", address, "--processes=2")
+    return [start_command(*joined, f"--process={index}", devices=devices) for index in range(2)]
+
+
+@pytest.fixture(scope="module", params=EVERY_METHOD)
+def reference(request, toy_faces, tmp_path_factory):
+    """An uninterrupted run on one device."""
+    workdir = tmp_path_factory.mktemp("reference")
+    finish(start_command(*training(request.param, toy_faces, workdir), devices=1))
+    return request.param, workdir
+
+
+def test_a_run_learns_and_leaves_its_records(reference):
+    name, workdir = reference
+    errors = json.loads((workdir / "errors.json").read_text())
+    assert final_error(workdir, "train_augmented") < errors["0"]["train_augmented"] / 2
+    assert name == "learned" or final_error(workdir) < errors["0"]["validation"] / 2  # it needs more steps
+    assert fa.load(workdir / "model.safetensors").config == json.loads((workdir / "config.json").read_text())
+    assert f"stage {len(errors) - 1} after" in (workdir / "train.log").read_text()
+    (events,) = (workdir / "tensorboard").iterdir()
+    assert events.read_bytes().count(b"error/validation_augmented") == len(errors), name
+
+
+def test_four_devices_and_two_processes_agree_with_one_device(reference, toy_faces, tmp_path):
+    name, workdir = reference
+    finish(start_command(*training(name, toy_faces, tmp_path / "four"), devices=4))
+    finish(*two_processes(*training(name, toy_faces, tmp_path / "two")))
+    for other in (tmp_path / "four", tmp_path / "two"):
+        for figure in ("validation", "validation_augmented"):
+            assert final_error(other, figure) == pytest.approx(final_error(workdir, figure), rel=0.01)
+    # Each process cropped its own half of the training and of the validation faces.
+    halves, whole = (
+        [path.stat().st_size for path in run.glob("cache/*.crops")] for run in (tmp_path / "two", workdir)
+    )
+    assert len(halves) == 4 and sum(halves) == sum(whole)
+
+
+@pytest.mark.parametrize("name", EVERY_METHOD)
+def test_fewer_samples_than_devices(name, toy_faces, tmp_path):
+    few = ("--config.data.max_faces=3", "--config.data.copies=1", "--config.data.validation_copies=1")
+    few += ("--config.data.validation_share=0.01",)  # one face, so that a process has none
+    alone = start_command(*training(name, toy_faces, tmp_path / "one", *few), devices=1)
+    finish(alone, *two_processes(*training(name, toy_faces, tmp_path / "four", *few), devices=2))
+    assert final_error(tmp_path / "four") == pytest.approx(final_error(tmp_path / "one"), rel=0.01)
+
+
+KILLED_IN_A_WRITE = """
+import os, signal, sys
+from facealign_jax.cli.main import main
+
+def fsync(descriptor):
+    if sys.argv[1] in os.readlink(f"/proc/self/fd/{descriptor}"):
+        os.ftruncate(descriptor, 100)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+os.fsync = fsync
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the file being written through /proc")
+def test_a_killed_run_resumes_to_the_same_model(reference, toy_faces, tmp_path, monkeypatch):
+    name, workdir = reference
+    command = [str(argument) for argument in training(name, toy_faces, tmp_path)]
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
+    for victim in (".data.", ".crops", "stage_2"):
+        assert subprocess.run([sys.executable, "-c", KILLED_IN_A_WRITE, victim, *command]).returncode == -9
+    process = start_command(*command, devices=1)
+    while process.poll() is None and not (tmp_path / "checkpoints/stage_2.safetensors").exists():
+        time.sleep(0.02)
+    process.kill()
+    process.communicate()
+    assert not (tmp_path / "model.safetensors").exists()
+
+    finish(start_command(*command, devices=1))
+    chex.assert_trees_all_equal(
+        fa.load(tmp_path / "model.safetensors"), fa.load(workdir / "model.safetensors")
+    )
+    assert "stage_2: resumed" in (tmp_path / "train.log").read_text()
+    assert not list(tmp_path.rglob("*.part*"))
+
+
+def test_another_config_or_other_data_is_refused(reference, toy_faces, other_faces, cli):
+    name, workdir = reference
+    before = {path: path.stat().st_mtime_ns for path in workdir.rglob("*")}
+    for arguments, cause in [
+        (training(name, toy_faces, workdir, "--config.seed", "7"), "config.seed was 0 and is now 7"),
+        (training(name, other_faces, workdir), "data.annotations was"),
+    ]:
+        status, _, err = cli(*arguments)
+        assert status == 1 and cause in err[-1]
+    assert {path: path.stat().st_mtime_ns for path in workdir.rglob("*")} == before
+
+
+@pytest.fixture
+def other_faces(toy_faces, tmp_path):
+    for path in toy_faces.glob("face1*"):
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def crops(toy_faces, tmp_path_factory):
+    faces = read_faces(toy_faces, "train")
+    return CropCache(tmp_path_factory.mktemp("crops"), faces, faces, [])
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 64])
+def test_sums_over_a_table_equal_numpys_however_it_is_batched(crops, batch_size, tmp_path):
+    def draw(*, seed, box):
+        return {"x": box + jax.random.normal(sample_key(seed, 0), (4,))}
+
+    def total(*, x, weight):
+        return moments(x, x[:, :1], weight)
+
+    copies = 1 + np.arange(23) % 3
+    table, boxes = (
+        Sampler(crops, True, 0, batch_size, tmp_path).copies(copies).map(draw),
+        crops.read("box", np.arange(23)),
+    )
+    for samples, limit in ((table, 3), (table.first_copies(2), 2)):
+        pairs = [(face, copy) for face in range(23) for copy in range(min(copies[face], limit))]
+        x = np.float64(
+            [draw(seed=np.uint32([2 * face + 1, copy]), box=boxes[face])["x"] for face, copy in pairs]
+        )
+        sums = samples.sum(total)
+        assert sums.mass == len(x)
+        assert_allclose(sums.xx, x.T @ x, rtol=1e-5)
+
+
+def test_augmented_points_stay_on_the_pixels_that_they_mark(crops):
+    sample = {name: crops.read(name, np.array([0]))[0] for name in ("points", "box", "backdrop")}
+    spot = np.exp(-((np.dstack(np.meshgrid(range(256), range(256))) - sample["points"][36]) ** 2).sum(-1) / 8)
+    how = Augmentation(
+        True, 0.05, 0.5, roll=20.0, warp=2.0, blur=0.5, lighting=0.5, noise=0, jpeg=0, occluders=0
+    )
+    for copy in range(6):
+        made = jax.jit(make_sample)(
+            how, IBUG_68, sample["points"], patch=255 * spot, copy=copy, seed=np.uint32([1, copy]), **sample
+        )
+        mass = np.asarray(made["canvas"], float)
+        centre = [mass.sum(axis) @ np.arange(len(mass)) / mass.sum() for axis in (0, 1)]
+        assert_allclose(made["truth"][45 if copy % 2 else 36], centre, atol=0.25)
+
+
+@pytest.mark.parametrize("variant", ["", ":paper", ":smoke"])
+@pytest.mark.parametrize("name", named_configs())
+def test_named_configs_are_valid_and_load_by_path_too(name, variant):
+    if name.startswith("learned") and variant == ":paper":
+        with pytest.raises(fa.InputError, match="no variant"):
+            load_config(name + variant)
+        return
+    config = load_config(name + variant)
+    check_config(config)
+    assert config == load_config(f"{named_configs()[name]}{variant}")
+
+
+def test_overrides_take_the_type_of_what_they_replace():
+    texts = {
+        "augment.mirror": "false",
+        "augment.roll": "5",
+        "stages.ridge": "(1, 0.5)",
+        "stages.feature": "hog",
+        "start": "voting",
+    }
+    config = load_config("sdm", texts)
+    assert (config.augment.mirror, config.stages.ridge, config.stages.feature) == (
+        False,
+        (1.0, 0.5),
+        ("hog",),
+    )
+    assert (repr(config.augment.roll), config.start) == ("5.0", "voting")
