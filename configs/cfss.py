@@ -19,6 +19,7 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     stages = config.stages
     stages.update(ridge=(0.3,), locality=(0.0,), training_candidates=(2,), spread=(1.0,), pose_jitter=(0.0,))
+    stages.update(described=(0,), rank=(0,))
     if variant == "paper":
         stages.update(face_px=(48, 60, 80), cell_px=(8, 6, 4), regressors=(3,), candidates=(15,))
     elif variant == "smoke":

@@ -49,16 +49,22 @@ def test_the_posterior_is_the_product_of_its_gaussians():
     assert_allclose(jax.nn.log_softmax(ours), scipy.special.log_softmax(expected), atol=1e-3)
 
 
-def test_each_parts_offset_is_regressed_from_its_own_points_alone():
+@pytest.mark.parametrize("described", [[0, 1, 2, 3, 4], [0, 2, 4], [0, 4]])
+def test_each_parts_offset_is_regressed_from_its_own_described_points_alone(described):
     rng = np.random.default_rng(0)
-    appearance, displacement = rng.normal(size=(2, 80, 6)).astype("f4")
-    masks = np.array([[True, False, True], [False, True, False]])
-    estimator = region.fit_part_estimator(masks, moments(appearance, displacement, np.ones(80, "f4")))
-    ours = jax.vmap(estimator)(appearance).reshape(80, 2, 2)
+    blocks, moves = rng.normal(size=(2, 80, 5, 2)).astype("f4")
+    appearance, masks = (
+        blocks[:, described].reshape(80, -1),
+        np.array([[1, 0, 0, 1, 1], [0, 1, 1, 0, 0]], bool),
+    )
+    sums = moments(appearance, moves.reshape(80, -1), np.ones(80, "f4"))
+    ours = jax.vmap(region.fit_part_estimator(masks, len(described), sums))(appearance).reshape(80, 2, 2)
     for part, mask in enumerate(masks):
-        own, offsets = appearance[:, np.repeat(mask, 2)], displacement.reshape(80, 3, 2)[:, mask].mean(1)
-        theirs = sklearn.linear_model.Ridge(0.1 * own.var(0).mean() * 80).fit(own, offsets)
-        assert_allclose(ours[:, part], theirs.predict(own), atol=1e-4)
+        own, offsets = appearance[:, np.repeat(mask[described], 2)], moves[:, mask].mean(1)
+        expected = np.tile(offsets.mean(0), (80, 1))
+        if own.size:
+            expected = sklearn.linear_model.Ridge(0.1 * own.var(0).mean() * 80).fit(own, offsets).predict(own)
+        assert_allclose(ours[:, part], expected, atol=1e-4)
 
 
 def test_a_folds_stand_in_has_seen_only_the_other_folds():
@@ -164,6 +170,7 @@ def test_each_stages_sparse_codes_can_be_inspected(name, portrait):
         ("sdm", {"start": "random", "stages.feature": "hog"}),
         ("sdm", {"start": "voting", "stages.feature": "brief"}),
         ("cfss", {"weighting": "mean", "sampling": "neighbourhood", "neighbourhood": 8}),
+        ("cfss", {"stages.described": 9, "stages.rank": 12, "stages.locality": 10.0}),
         ("srd", {"learning": "joint"}),
         ("osrd", {"rounds": 3}),
     ],

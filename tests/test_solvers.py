@@ -13,7 +13,7 @@ from facealign_jax.solvers.lasso import lasso
 from facealign_jax.solvers.moments import moments
 from facealign_jax.solvers.pca import principal_axes
 from facealign_jax.solvers.replicator import affinity, dominant_set, replicator_step
-from facealign_jax.solvers.ridge import ridge
+from facealign_jax.solvers.ridge import reduce_rank, ridge
 
 
 def normal(seed, *shape):
@@ -35,6 +35,21 @@ def test_principal_axes_match_scikit_learn():
     theirs = sklearn.decomposition.PCA(3).fit(np.asarray(x))
     assert_allclose(variances, theirs.explained_variance_, rtol=1e-4)
     assert_allclose(axes.T, theirs.components_, atol=1e-3)
+
+
+def test_axes_that_three_samples_dont_span_are_zero():
+    x = 0.1 + 0.003 * normal(0, 3, 100)
+    covariance, _ = moments(x, x, jnp.ones(3)).covariances()
+    _, axes = principal_axes(covariance, 8, mean_square=1.0)
+    assert_allclose(np.linalg.norm(axes, axis=0), [1, 1, 0, 0, 0, 0, 0, 0], atol=1e-5)
+
+
+def test_a_reduced_rank_gives_the_pca_of_the_whole_maps_outputs():
+    x, y = normal(0, 60, 9) @ normal(1, 9, 9) + 1, normal(2, 60, 6) + 2
+    sums = moments(x, y, jnp.ones(60))
+    whole, theirs = ridge(sums, 0.1), sklearn.decomposition.PCA(2)
+    expected = theirs.inverse_transform(theirs.fit_transform(np.asarray(whole(x))))
+    assert_allclose(reduce_rank(whole, sums, 2)(x), expected, atol=1e-4)
 
 
 class TestReplicatorDynamics:

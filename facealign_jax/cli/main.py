@@ -10,7 +10,6 @@
 Each has its own --help.
 """
 
-import contextlib
 import importlib
 import logging
 import os
@@ -22,7 +21,7 @@ from absl import app, flags
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from facealign_jax.errors import InputError
-from facealign_jax.files import user_cache
+from facealign_jax.photos.programs import keep_programs
 from facealign_jax.threads import usable_cores
 
 _COMMANDS = ("predict", "train", "evaluate", "inspect", "benchmark", "reproduce")
@@ -75,8 +74,4 @@ def _configure_libraries() -> None:
     # XLA runs one face's small operations on one core, so each core becomes a device.
     if "device_count" not in os.environ.get("XLA_FLAGS", "") and "JAX_NUM_CPU_DEVICES" not in os.environ:
         jax.config.update("jax_num_cpu_devices", min(usable_cores(), 16))
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with contextlib.suppress(OSError):  # a read-only home only costs time
-            (user_cache() / "compiled").mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(user_cache() / "compiled"))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    keep_programs()

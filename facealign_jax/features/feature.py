@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.crops import average_pool, binomial_blur, interpolate
 
 Crop = Float[Array, "side side"]
@@ -56,13 +57,12 @@ def gather_grid(dense_map: DenseMap, points: MapPoints, side: int) -> Array:
     width, span = len(dense_map), (side - 1) * 2
     first = jnp.clip(points - span / 2, 0, width - span - 1.001)
     left, top = jnp.floor(first).T
-    right, down = (first - jnp.floor(first)).T[:, :, None, None]
+    right, down = stored(first - jnp.floor(first)).T[:, :, None, None]
     steps = 2 * np.arange(side, dtype=np.int32)
-    nodes = (top * width + left).astype(jnp.int32)[:, None] + np.add.outer(steps * width, steps).reshape(
-        1, -1
-    )
+    offsets = np.add.outer(steps * width, steps).reshape(1, -1)
+    nodes = stored((top * width + left).astype(jnp.int32)[:, None] + offsets)
     grid = interpolate(dense_map.reshape(width**2, -1), nodes, width, right, down)
-    return grid.reshape(len(points), side, side, -1)
+    return stored(grid).reshape(len(points), side, side, -1)
 
 
 def gather_window(dense_map: DenseMap, points: MapPoints, side: int) -> Array:
@@ -74,11 +74,11 @@ def gather_window(dense_map: DenseMap, points: MapPoints, side: int) -> Array:
     def window(left: Array, top: Array) -> Array:
         return jax.lax.dynamic_slice(rows, (top, left * channels), size, allow_negative_indices=False)
 
-    windows = jax.vmap(window)(*jnp.floor(first).astype(jnp.int32).T)
-    right, down = (first - jnp.floor(first)).T[:, :, None, None]
+    windows = stored(jax.vmap(window)(*jnp.floor(first).astype(jnp.int32).T))
+    right, down = stored(first - jnp.floor(first)).T[:, :, None, None]
     between_rows = (1 - down) * windows[:, :-1] + down * windows[:, 1:]
     grid = (1 - right) * between_rows[..., :-channels] + right * between_rows[..., channels:]
-    return grid.reshape(len(points), side, side, channels)
+    return stored(grid).reshape(len(points), side, side, channels)
 
 
 def unit_length(vectors: Array, floor: float) -> Array:

@@ -19,7 +19,6 @@ from facealign_jax.solvers.layers import Keys, Planes, convolve, double_size, fo
 from facealign_jax.solvers.ridge import Linear
 
 _STRIDE = 4
-_LEVELS = 3
 # The pixels that the histograms lose on each side.
 _BORDER = 3
 # Four histograms of eight directions, and the brightness.
@@ -75,13 +74,13 @@ def _pyramid(levels: tuple[Level, ...], planes: Planes, stride: int) -> Array:
     return jax.nn.relu(planes + double_size(level.context(_pyramid(levels[1:], planes, stride=2))))
 
 
-def random_levels(keys: Keys, channels: int, depth: int) -> tuple[Level, ...]:
-    """They have 1, 2 and 3 times `channels`. The finest and dearest has one block less than `depth`."""
-    widths = [_INPUTS, *(channels * (level + 1) for level in range(_LEVELS))]
-    levels = []
+def random_levels(keys: Keys, levels: int, channels: int, depth: int) -> tuple[Level, ...]:
+    """The nth has n times `channels`. The finest and dearest has one block less than `depth`."""
+    widths = [_INPUTS, *(channels * (level + 1) for level in range(levels))]
+    pyramid = []
     for level, width in enumerate(widths[1:]):
         entry = random_linear(keys, 9 * widths[level], width)
         blocks = tuple(random_linear(keys, 9 * width, width, 0.5) for _ in range(depth - (level == 0)))
-        context = random_linear(keys, widths[level + 2], width, 0.7) if level + 1 < _LEVELS else None
-        levels.append(Level(entry, blocks, context))
-    return tuple(levels)
+        context = random_linear(keys, widths[level + 2], width, 0.7) if level + 1 < levels else None
+        pyramid.append(Level(entry, blocks, context))
+    return tuple(pyramid)

@@ -6,6 +6,7 @@ from jaxtyping import Array, Float
 
 from facealign_jax.features import FEATURES
 from facealign_jax.features.feature import Crop, DenseMap
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import BOX_PX, Canvas
 from facealign_jax.geometry.crops import average_pool, quick_mean, warp
 from facealign_jax.geometry.similarity import Similarity
@@ -17,7 +18,8 @@ def recrop(canvas: Canvas, pose: Similarity, face_px: int, size: int) -> Crop:
     shrink = max(1, int(BOX_PX / face_px + 0.3))
     corner, step = pose(jnp.full(2, -(size - 1) / 2 / face_px)), face_px * shrink
     to_shrunk = Similarity(pose.a / step, pose.b / step, (corner - (shrink - 1) / 2) / shrink)
-    crop = warp(average_pool(canvas.astype(jnp.float32), shrink), to_shrunk, size)
+    canvas = canvas.astype(jnp.float32)
+    crop = warp(stored(average_pool(canvas, shrink)) if shrink > 1 else canvas, to_shrunk, size)
     crop -= quick_mean(crop)
     return crop * jax.lax.rsqrt(quick_mean(crop**2) + 1)
 

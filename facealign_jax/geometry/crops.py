@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.similarity import Scalar, Similarity
 
 Grey = Real[Array, "height width"]
 Image = Grey | Real[Array, "height width channels"]
 
 _LUMA = (0.299, 0.587, 0.114)
+_UNROLLED_TAPS = 6
 
 
 def pixel_grid(size: int) -> Float[Array, "size size 2"]:
@@ -25,16 +27,16 @@ def bilinear(image: Grey, x: Float[Array, "*points"], y: Float[Array, "*points"]
     height, width = image.shape
     x, y = jnp.clip(x, 0, width - 1.001), jnp.clip(y, 0, height - 1.001)
     left, top = jnp.floor(x), jnp.floor(y)
-    corner = (top * width + left).astype(jnp.int32)
-    return interpolate(image.astype(jnp.float32).ravel(), corner, width, x - left, y - top)
+    corner, right, down = map(stored, ((top * width + left).astype(jnp.int32), x - left, y - top))
+    return interpolate(image.astype(jnp.float32).ravel(), corner, width, right, down)
 
 
 def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size size"]:
     """A square crop whose pixel p shows the image at `to_image(p)`. It aliases if that shrinks by much."""
     steps = jnp.arange(size, dtype=jnp.float32)
     x, y = steps[None, :], steps[:, None]
-    a, b, shift = to_image
-    return bilinear(image, a * x - b * y + shift[0], b * x + a * y + shift[1])
+    a, b, left, top = stored(jnp.stack([to_image.a, to_image.b, *to_image.shift]))
+    return bilinear(image, a * x - b * y + left, b * x + a * y + top)
 
 
 def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) -> Float[Array, "size size"]:
@@ -42,8 +44,11 @@ def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) 
 
     The filter has a static length, so it stops widening where `to_image` scales by more than `max_shrink`.
     """
-    rows = _resample_rows(image, to_image.a, to_image.shift[1], size, max_shrink)
-    return _resample_rows(rows.T, to_image.a, to_image.shift[0], size, max_shrink).T
+    for axis in (1, 0):
+        image = _resample_rows(
+            image, *_taps(to_image.a, to_image.shift[axis], size, len(image), max_shrink)
+        ).T
+    return image
 
 
 def average_pool(image: Float[Array, "height width *channels"], factor: int) -> Array:
@@ -78,22 +83,28 @@ def interpolate(entries: Array, corner: Array, width: int, right: Array, down: A
     return (1 - down) * upper + down * lower
 
 
-def _resample_rows(image: Image, step: Scalar, start: Scalar, size: int, max_shrink: float) -> Array:
-    taps = math.ceil(max(max_shrink, 1)) + 1
-    window = jnp.clip(step, 1, taps - 1)
-    # Row i covers [i, i + 1) once half a pixel is added.
-    low = start + step * jnp.arange(size, dtype=jnp.float32) + 0.5 - window / 2
+def _taps(step: Scalar, start: Scalar, size: int, length: int, max_shrink: float) -> tuple[Array, Array]:
+    """For each tap and each pixel along one side of the crop, the image's pixel that it reads and its weight."""
+    count = math.ceil(max(max_shrink, 1)) + 1
+    window = jnp.clip(step, 1, count - 1)
+    # Pixel i covers [i, i + 1) once half a pixel is added.
+    low = start + step * jnp.arange(size, dtype=jnp.float32)[None] + 0.5 - window / 2
+    pixels = jnp.floor(low) + jnp.arange(count, dtype=jnp.float32)[:, None]
+    overlaps = jnp.maximum(jnp.minimum(pixels + 1, low + window) - jnp.maximum(pixels, low), 0) / window
+    return jnp.clip(pixels, 0, length - 1).astype(jnp.int32), overlaps
 
-    def add_tap(total: Array, tap: Array) -> tuple[Array, None]:
-        rows = jnp.floor(low) + tap
-        overlap = jnp.maximum(jnp.minimum(rows + 1, low + window) - jnp.maximum(rows, low), 0) / window
-        indices = jnp.clip(rows, 0, len(image) - 1).astype(jnp.int32)
+
+def _resample_rows(image: Image, rows: Array, weights: Array) -> Array:
+    def tap(rows: Array, weights: Array) -> Array:
         # Only the rows that are read become grey floats, not the whole photo.
-        return total + overlap[:, None] * _grey(jnp.take(image, indices, axis=0, mode="clip")), None
+        return weights[:, None] * _grey(
+            image.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
 
-    # Unrolled, XLA would fuse the two passes and repeat the first for each tap of the second.
-    zeros = jnp.zeros((size, image.shape[1]), jnp.float32)
-    return jax.lax.scan(add_tap, zeros, jnp.arange(taps, dtype=jnp.float32))[0]
+    # The first taps make one pass over the crop. A large photo's others loop, to keep the program small.
+    total = stored(sum(map(tap, rows[1:_UNROLLED_TAPS], weights[1:_UNROLLED_TAPS]), tap(rows[0], weights[0])))
+    others = (rows[_UNROLLED_TAPS:], weights[_UNROLLED_TAPS:])
+    return jax.lax.scan(lambda total, each: (total + tap(*each), None), total, others)[0]
 
 
 def _grey(image: Image) -> Float[Array, "height width"]:

@@ -38,13 +38,13 @@ def similarity(scale: ArrayLike = 1.0, angle: ArrayLike = 0.0, shift: ArrayLike 
 
 def fit_similarity(source: Shape, target: Shape) -> Similarity:
     """The similarity T, without reflection, that minimises `‖T(source) − target‖²`."""
-    x, y = (source - source.mean(0, keepdims=True)).T
-    u, v = (target - target.mean(0, keepdims=True)).T
-    energy = jnp.sum(x**2 + y**2)
-    linear = Similarity(
-        jnp.sum(x * u + y * v) / energy, jnp.sum(x * v - y * u) / energy, jnp.zeros(2, x.dtype)
-    )
-    return linear._replace(shift=target.mean(0) - linear(source.mean(0)))
+    # As products, these sums are two operations on a CPU and not sixteen.
+    both = jnp.concatenate([source, target], axis=1)
+    means = jnp.matmul(jnp.full(len(both), 1 / len(both), both.dtype), both, precision="highest")
+    both -= means[None]
+    (xx, _, xu, xv), (_, yy, yu, yv) = jnp.matmul(both[:, :2].T, both, precision="highest")
+    linear = Similarity((xu + yv) / (xx + yy), (xv - yu) / (xx + yy), jnp.zeros(2, both.dtype))
+    return linear._replace(shift=means[2:] - linear(means[:2]))
 
 
 def extent(shape: Shape) -> Box:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
 from facealign_jax.geometry.crops import quick_mean
 from facealign_jax.geometry.head_pose import factorise_face, pose_angles
@@ -139,7 +140,7 @@ def _align(
     if start is not None:
         shape = jnp.where(usable, to_image.inverse()(jnp.where(usable, start, 0)), shape)
     usable &= jnp.isfinite(quick_mean(canvas))
-    canvas = jnp.where(usable, canvas, 0)
+    canvas = stored(jnp.where(usable, canvas, 0))
 
     with jax.default_matmul_precision("highest"):
         # The usual generator runs as loops on a CPU, which slows each of CFSS's draws.

@@ -6,16 +6,18 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from facealign_jax.geometry.schemes import region_masks
-from facealign_jax.methods.encoder import Encoder, Look
+from facealign_jax.methods.encoder import Encoder, Look, evenly
 from facealign_jax.methods.samples import Columns, Job
 from facealign_jax.solvers.moments import Moments, moments
-from facealign_jax.solvers.ridge import Linear, ridge
+from facealign_jax.solvers.ridge import Linear, LowRank, reduce_rank, ridge
+
+Regressor = Linear | LowRank
 
 # In face units.
 _NEAR = 0.12
 
 
-def regress(regressor: Linear, encoder: Encoder, look: Look, shapes: Array) -> Array:
+def regress(regressor: Regressor, encoder: Encoder, look: Look, shapes: Array) -> Array:
     """Moves shapes in face units toward the face."""
     return shapes + regressor(encoder(look, shapes)).reshape(shapes.shape)
 
@@ -52,17 +54,22 @@ def pair_moments(robustness: float, *, appearance: Array, displacement: Array, w
     return moments(as_rows(appearance), as_rows(displacement), row_weights(robustness, displacement, weight))
 
 
-def fit_regressor(job: Job, settings: ConfigDict, sums: Moments) -> Linear:
-    """Eq. 2. With `locality`, each region of the face pays that much more to use far landmarks' descriptors."""
-    if not settings.locality:
-        return ridge(sums, settings.ridge)
-    mean_shape = np.asarray(job.mean_shape)
-    masks = region_masks(job.scheme, mean_shape)
-    distances = np.linalg.norm(mean_shape[:, None] - mean_shape[None], axis=-1)
+def fit_regressor(job: Job, settings: ConfigDict, encoder: Encoder, sums: Moments) -> Regressor:
+    """Eq. 2. With `rank`, it moves the shape along only that many directions."""
+    whole = _local_ridge(job, settings, encoder, sums) if settings.locality else ridge(sums, settings.ridge)
+    return reduce_rank(whole, sums, settings.rank) if 0 < settings.get("rank", 0) < len(sums.y) else whole
+
+
+def _local_ridge(job: Job, settings: ConfigDict, encoder: Encoder, sums: Moments) -> Linear:
+    """Each region of the face pays `locality` times more to use far landmarks' descriptors."""
+    mean_shape, count = np.asarray(job.mean_shape), len(encoder.centre)
+    distances = np.linalg.norm(
+        mean_shape[:, None] - mean_shape[None, evenly(len(mean_shape), count)], axis=-1
+    )
     weights, bias = np.zeros(sums.xy.shape, np.float32), np.zeros(sums.y.shape, np.float32)
-    for mask in masks:
+    for mask in region_masks(job.scheme, mean_shape):
         nearness = np.exp(-((distances[mask].min(0) / _NEAR) ** 2))
-        strengths = np.full((len(mask), len(sums.x) // len(mask)), settings.ridge, np.float32)
+        strengths = np.full((count, len(sums.x) // count), settings.ridge, np.float32)
         strengths[:, : settings.components] /= (nearness + 1 / (1 + settings.locality))[:, None]
         regressor, own = ridge(sums, strengths.ravel()), np.repeat(mask, 2)
         weights[:, own], bias[own] = np.asarray(regressor.weights)[:, own], np.asarray(regressor.bias)[own]

@@ -11,10 +11,9 @@ from facealign_jax.geometry.similarity import Shape
 from facealign_jax.methods.cascade import Alignment, fit_stages, run_stages
 from facealign_jax.methods.cross_fitting import CrossFitted, cross_fit
 from facealign_jax.methods.encoder import Encoder, fit_encoder
-from facealign_jax.methods.regression import fit_regressor, pairs_at_estimate, regress
+from facealign_jax.methods.regression import Regressor, fit_regressor, pairs_at_estimate, regress
 from facealign_jax.methods.samples import Columns, Job, Split, sample_key
 from facealign_jax.pytrees import record, static
-from facealign_jax.solvers.ridge import Linear
 
 _START_POOL = 256
 
@@ -22,7 +21,7 @@ _START_POOL = 256
 @record
 class DescentStage:
     encoder: Encoder
-    regressor: Linear
+    regressor: Regressor
 
     def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, face: ArrayLike) -> Columns:
         look = self.encoder.look(canvas, shape)
@@ -53,7 +52,7 @@ def fit(job: Job) -> Sdm:
         encoder = fit_encoder(settings, job.mean_shape, data.train)
         pairs = data.train.map(pairs_at_estimate, encoder)
         return cross_fit(
-            lambda _, sums: DescentStage(encoder, fit_regressor(job, settings, sums)),
+            lambda _, sums: DescentStage(encoder, fit_regressor(job, settings, encoder, sums)),
             pairs,
             settings.robustness,
         )

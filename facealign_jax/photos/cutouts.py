@@ -15,6 +15,7 @@ from facealign_jax.datasets.images import Window, cut_window
 from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
 from facealign_jax.model_files import bundled_names, load
+from facealign_jax.photos.programs import traced_once
 from facealign_jax.training.devices import Batch, map_batches
 
 PathLike = str | os.PathLike[str]
@@ -72,7 +73,8 @@ def predict_in_batches(model: Model, cutouts: Iterator[Cutout]) -> Iterator[Pose
     size = jax.local_device_count() * (16 if jax.default_backend() == "cpu" else 128)
     first = list(itertools.islice(cutouts, _FEW_FACES + 1))
     if len(first) <= _FEW_FACES:
-        yield from (_predict_jitted(model, **cutout.inputs()) for cutout in first)
+        for inputs in map(Cutout.inputs, first):
+            yield traced_once(_predict_jitted, model, **inputs)(model, **inputs)
         return
     cutouts = itertools.chain(first, cutouts)
 

@@ -1,5 +1,7 @@
 """Ridge regression from moments."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
@@ -7,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from facealign_jax.pytrees import compact, record
 from facealign_jax.solvers.moments import Moments
+from facealign_jax.solvers.pca import principal_axes
 
 
 @record
@@ -18,6 +21,17 @@ class Linear:
 
     def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
         return x @ self.weights + jnp.expand_dims(self.bias, range(x.ndim - 1))
+
+
+@record
+class LowRank:
+    """A `Linear` as two thin factors, which are quicker to read."""
+
+    squeeze: Float[Array, "inputs rank"] = compact()
+    expand: Linear
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        return self.expand(x @ self.squeeze)
 
 
 @jax.jit
@@ -34,3 +48,12 @@ def ridge(sums: Moments, strength: ArrayLike) -> Linear:
     weights = solve_regularised(*sums.covariances(), strength)
     x, y = sums.means()
     return Linear(weights, y - x @ weights)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def reduce_rank(whole: Linear, sums: Moments, rank: int) -> LowRank:
+    """The map of that rank whose outputs on these samples are nearest to `whole`'s."""
+    mean, covariance = sums.means()[0], sums.covariances()[0]
+    _, axes = principal_axes(whole.weights.T @ covariance @ whole.weights, rank)
+    squeeze = whole.weights @ axes
+    return LowRank(squeeze, Linear(axes.T, whole(mean) - mean @ squeeze @ axes.T))

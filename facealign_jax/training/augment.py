@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import CANVAS_PX, Canvas, canvas_frame, place_in_box
 from facealign_jax.geometry.crops import Grey, bilinear, pixel_grid
 from facealign_jax.geometry.occluders import paste_occluder
@@ -71,7 +72,8 @@ def make_sample(
 
     # The warp is smooth, so it is worked out on a coarse grid and interpolated.
     nodes = to_patch(deform.backward(frame(pixel_grid(_NODES) * _NODE_SPACING)))
-    canvas = bilinear(patch, *(_TO_PIXELS @ nodes[..., axis] @ _TO_PIXELS.T for axis in (0, 1)))
+    x, y = (_TO_PIXELS @ nodes[..., axis] @ _TO_PIXELS.T for axis in (0, 1))
+    canvas = bilinear(stored(patch.astype(jnp.float32)), x, y)
     truth = frame.inverse()(moved)
     canvas, hidden = paste_occluder(keys[2], canvas, backdrop, truth, strength * how.occluders)
     for key, name in zip(keys[3:], DAMAGE, strict=True):

@@ -37,6 +37,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "lighting": (0, 1),
     "crop_px": (16, 256),
     "grid": (1, 3),
+    "levels": (1, 3),
     "ridge": (1e-6, 1e6),
     "code_ridge": (1e-6, 1e6),
     "updates": (1, 10**7),

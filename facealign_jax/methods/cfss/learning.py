@@ -21,13 +21,13 @@ from facealign_jax.methods.cfss.search import Cfss, SearchStage, ShapeSpace, sub
 from facealign_jax.methods.cross_fitting import CrossFitted, cross_fit
 from facealign_jax.methods.encoder import Encoder, fit_encoder
 from facealign_jax.methods.regression import (
+    Regressor,
     fit_regressor,
     mean_distance,
     pairs_at_estimate,
     training_pairs,
 )
 from facealign_jax.methods.samples import Columns, Job, Samples, Split, map_rows, sample_key
-from facealign_jax.solvers.ridge import Linear
 
 
 def fit(job: Job) -> Cfss:
@@ -64,7 +64,9 @@ def _fit_stage(job: Job, space: ShapeSpace, settings: ConfigDict, data: Split) -
     fitted = CrossFitted(stage, (stage,) * len(data.train.groups))
     for _ in range(settings.regressors):  # steps 4 to 6
         pairs = data.train.map_each(_pairs_at_candidates, fitted.stand_ins, settings.number)
-        step = cross_fit(lambda _, sums: fit_regressor(job, settings, sums), pairs, settings.robustness)
+        step = cross_fit(
+            lambda _, sums: fit_regressor(job, settings, encoder, sums), pairs, settings.robustness
+        )
         fitted = CrossFitted(
             _with(fitted.whole, step.whole), tuple(map(_with, fitted.stand_ins, step.stand_ins))
         )
@@ -75,7 +77,7 @@ def _fit_stage(job: Job, space: ShapeSpace, settings: ConfigDict, data: Split) -
     return CrossFitted(stage, fitted.stand_ins).map(lambda stage: dataclasses.replace(stage, beta=beta))
 
 
-def _with(stage: SearchStage, regressor: Linear) -> SearchStage:
+def _with(stage: SearchStage, regressor: Regressor) -> SearchStage:
     return dataclasses.replace(stage, regressors=(*stage.regressors, regressor))
 
 
@@ -84,7 +86,9 @@ def _fit_region(job: Job, space: ShapeSpace, encoder: Encoder, data: Split) -> P
     if job.config.sampling == "neighbourhood":
         return Neighbourhood(shapes, job.config.neighbourhood)
     masks = part_masks(job.scheme, np.asarray(job.mean_shape))
-    return fit_posterior(shapes, masks, data.first_copies(4).map(pairs_at_estimate, encoder))
+    return fit_posterior(
+        shapes, masks, len(encoder.centre), data.first_copies(4).map(pairs_at_estimate, encoder)
+    )
 
 
 def _pairs_at_candidates(

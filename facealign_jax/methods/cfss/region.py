@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from facealign_jax.methods.encoder import evenly
 from facealign_jax.methods.regression import as_rows, pair_moments
 from facealign_jax.methods.samples import Split
 from facealign_jax.pytrees import record, static
@@ -44,12 +45,14 @@ class PartEstimator:
     """
 
     parts: Float[Array, "values offsets"]
-    weights: Float[Array, "landmarks 2 block"]
+    weights: Float[Array, "described 2 block"]
     bias: Float[Array, " offsets"]
 
     def __call__(self, appearance: Array) -> Float[Array, " offsets"]:
         blocks = appearance.reshape(len(self.weights), 1, -1)
-        return jnp.sum(blocks * self.weights, axis=2).ravel() @ self.parts + self.bias
+        parts = self.parts.reshape(-1, 2, len(self.bias))
+        parts = parts[evenly(len(parts), len(blocks))].reshape(-1, len(self.bias))
+        return jnp.sum(blocks * self.weights, axis=2).ravel() @ parts + self.bias
 
 
 @record
@@ -89,9 +92,9 @@ class Neighbourhood:
         return jnp.where(distances <= radius, 0, -1e4)
 
 
-def fit_posterior(shapes: FlatShapes, masks: np.ndarray, pairs: Split) -> Posterior:
+def fit_posterior(shapes: FlatShapes, masks: np.ndarray, described: int, pairs: Split) -> Posterior:
     """Step 14 of Algorithm 1, from the pairs `(φ(x̄), x* − x̄)`. `masks` says which points each part holds."""
-    estimator = fit_part_estimator(masks, pairs.train.sum(pair_moments, 0.0))
+    estimator = fit_part_estimator(masks, described, pairs.train.sum(pair_moments, 0.0))
     count, adjustments, _ = pairs.train.sum(_squares, estimator)
     variances, axes = principal_axes(adjustments / count, _PRIOR_AXES)
     whitening = axes * jax.lax.rsqrt(variances + 1e-6)[None]
@@ -101,18 +104,19 @@ def fit_posterior(shapes: FlatShapes, masks: np.ndarray, pairs: Split) -> Poster
     return Posterior(AdjustmentPrior(whitening, shapes @ whitening), likelihood)
 
 
-def fit_part_estimator(masks: np.ndarray, sums: Moments) -> PartEstimator:
+def fit_part_estimator(masks: np.ndarray, described: int, sums: Moments) -> PartEstimator:
     """One ridge regression a part, from its own landmarks' blocks to their mean displacement."""
     count, x, y, xx, xy = map(np.asarray, sums)
-    block = len(x) // masks.shape[1]
+    block = len(x) // described
     parts = np.kron((masks / masks.sum(1, keepdims=True)).T, np.eye(2)).astype(np.float32)
-    weights, bias = np.zeros((masks.shape[1], 2, block), np.float32), []
+    weights, bias = np.zeros((described, 2, block), np.float32), []
     for mask, offset in zip(masks, np.split(parts, len(masks), axis=1), strict=True):
-        own = np.flatnonzero(np.repeat(mask, block))
+        seen = mask[evenly(len(mask), described)]
+        own = np.flatnonzero(np.repeat(seen, block))
         own_sums = (count, x[own], y @ offset, xx[np.ix_(own, own)], xy[own] @ offset)
         regressor = ridge(Moments(*map(jnp.asarray, own_sums)), _PART_RIDGE)
         # `parts` averages over the part's points where the regressor sums.
-        weights[mask] = mask.sum() * np.asarray(regressor.weights).reshape(-1, block, 2).swapaxes(1, 2)
+        weights[seen] = mask.sum() * np.asarray(regressor.weights).reshape(-1, block, 2).swapaxes(1, 2)
         bias.append(regressor.bias)
     return PartEstimator(jnp.asarray(parts), jnp.asarray(weights), jnp.concatenate(bias))
 

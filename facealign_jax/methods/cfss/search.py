@@ -10,11 +10,10 @@ from facealign_jax.geometry.similarity import Shape, similarity
 from facealign_jax.methods.cascade import Alignment, run_stages
 from facealign_jax.methods.cfss.region import Neighbourhood, Posterior
 from facealign_jax.methods.encoder import Encoder, Look
-from facealign_jax.methods.regression import regress
+from facealign_jax.methods.regression import Regressor, regress
 from facealign_jax.methods.samples import Columns
 from facealign_jax.pytrees import record, static
 from facealign_jax.solvers.replicator import affinity, dominant_set
-from facealign_jax.solvers.ridge import Linear
 
 
 @record
@@ -42,7 +41,7 @@ class SearchStage:
     space: ShapeSpace
     encoder: Encoder
     region: Posterior | Neighbourhood | None
-    regressors: tuple[Linear, ...]
+    regressors: tuple[Regressor, ...]
     beta: Float[Array, ""]
     candidates: int = static()
     iterations: int = static()

@@ -101,7 +101,7 @@ def random_stage(keys: Keys, settings: ConfigDict, mean_shape: Shape) -> Learned
             shared_move=random_linear(keys, width, 2, 0.01),
         )
 
-    levels = random_levels(keys, settings.channels, settings.depth)
+    levels = random_levels(keys, settings.levels, settings.channels, settings.depth)
     view = LearnedView(levels, settings.face_px, settings.crop_px, settings.grid)
     steps = tuple(random_step() for _ in range(settings.steps))
     hidden, doubts = random_linear(keys, width, 1, 0.1), random_linear(keys, width, 32)

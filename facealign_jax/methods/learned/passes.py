@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import CANVAS_PX, Canvas
 from facealign_jax.geometry.schemes import Indices
 from facealign_jax.geometry.similarity import Shape
@@ -53,5 +54,5 @@ def _maybe_mirrored(
     def flip(shape: Shape) -> Shape:
         return shape.at[:, 0].set(jnp.where(mirrored, CANVAS_PX - 1 - shape[:, 0], shape[:, 0]))[order]
 
-    found = learned.stages[-1](jnp.where(mirrored, canvas[:, ::-1], canvas), flip(shape), key, -1)
+    found = learned.stages[-1](stored(jnp.where(mirrored, canvas[:, ::-1], canvas)), flip(shape), key, -1)
     return found | {"shape": flip(found["shape"]), "hidden_log_odds": found["hidden_log_odds"][order]}
