@@ -13,7 +13,7 @@ def get_config(variant: str = "") -> ConfigDict:
         raise ValueError(f"no variant {variant!r}; there is smoke")
     config = common_config("learned", variant)
     del config.confidence, config.stages
-    config.update(batch_size=8, refine_from=2, faces_per_step=64, updates=14000, rounds=14)
+    config.update(batch_size=8, refine_from=2, faces_per_step=64, updates=13500, rounds=15)
     config.update(learning_rate=0.01, weight_decay=0.08, start_jitter=0.02, passes=3)
     config.stages = dict(
         face_px=(32, 72),

@@ -10,10 +10,10 @@ from ml_collections import ConfigDict
 def get_config(variant: str = "") -> ConfigDict:
     config = learned.get_config(variant)
     if not variant:
-        config.update(batch_size=16, updates=4500, rounds=5, weight_decay=0.03, passes=1)
-        config.augment.update(roll=14.0, warp=0.7)
-        config.stages.update(face_px=(22, 52), crop_px=(32, 64), channels=(16,), grid=(2,))
-        config.stages.update(width=(32, 48), steps=(2,))
+        config.update(batch_size=16, updates=20000, weight_decay=0.03, start_jitter=0.012, passes=1)
+        config.augment.update(roll=14.0, warp=0.7, blur=0.2, lighting=0.6, noise=0.15, jpeg=0.15)
+        config.stages.update(face_px=(22, 48), crop_px=(32, 64), levels=(2, 3), channels=(16, 24))
+        config.stages.update(grid=(2,), width=(24, 48), steps=(1, 3))
         config.polish.stages.update(face_px=(48, 48, 60, 60, 76), reach=(1.3, 1.3, 1.3, 1.3, 1.1))
         config.polish.stages.update(components=(24,), shared_pca=(True,))
     return config

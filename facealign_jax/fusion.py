@@ -17,4 +17,4 @@ def stored(array: Array) -> Array:
     return jax.lax.while_loop(lambda _: jax.lax.optimization_barrier(False), jnp.negative, array)
 
 
-stored.defjvp(lambda arrays, tangents: (stored(*arrays), *tangents))
+stored.defjvp(lambda arrays, tangents: (stored(arrays[0]), tangents[0]))

@@ -171,6 +171,8 @@ def test_each_stages_sparse_codes_can_be_inspected(name, portrait):
         ("sdm", {"start": "voting", "stages.feature": "brief"}),
         ("cfss", {"weighting": "mean", "sampling": "neighbourhood", "neighbourhood": 8}),
         ("cfss", {"stages.described": 9, "stages.rank": 12, "stages.locality": 10.0}),
+        ("cfss", {"stages.feature": ("sift", "learned")}),
+        ("osrd", {"stages.feature": "learned"}),
         ("srd", {"learning": "joint"}),
         ("osrd", {"rounds": 3}),
     ],

@@ -106,6 +106,12 @@ def test_missing_points_are_scored_around_and_never_trained_on(folder):
         read_faces(folder, "train")
 
 
+def test_the_latest_list_is_not_a_test_list(folder):
+    (folder / "latest_train.xml").write_text(as_xml(POINTS + 1))
+    (folder / "helentest.xml").write_text(as_xml())
+    assert [read_faces(folder, use)[0].points[0, 0] - POINTS[0, 0] for use in ("train", "test")] == [1, 0]
+
+
 def test_a_folders_test_list_is_not_trained_on(folder):
     (folder / "testing.xml").write_text(as_xml())
     with pytest.raises(InputError, match="no train faces"):

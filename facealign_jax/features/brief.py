@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from facealign_jax.features.feature import Crop, DenseMap, Descriptors, Feature, MapPoints, gather_window
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.crops import average_pool, binomial_blur
 
 _TESTS = 128
@@ -13,13 +14,12 @@ _TESTS = 128
 
 @functools.cache
 def _comparisons(side: int, channels: int) -> np.ndarray:
-    """A `[patch values, tests]` matrix with +1 and −1 at each test's pixels, drawn from a Gaussian."""
+    """The `[2, tests]` indices of the values that are compared in a flat patch, drawn from a Gaussian."""
     # Saved models depend on the pattern, and NumPy keeps only the legacy generator's stream fixed.
     pairs = np.random.RandomState(0).normal((side - 1) / 2, side / 4, (4 * _TESTS, 2, 2))
     pixels = pairs.round().clip(0, side - 1).astype(int) @ [side, 1]
     distinct = list(dict.fromkeys((min(p, q), max(p, q)) for p, q in pixels if p != q))[:_TESTS]
-    one_hot = np.eye(side**2 * channels, dtype=np.float32).reshape(side**2, channels, -1)
-    return np.stack([(one_hot[p] - one_hot[q])[test % channels] for test, (p, q) in enumerate(distinct)], 1)
+    return np.array(distinct, np.int32).T * channels + np.arange(_TESTS, dtype=np.int32) % channels
 
 
 def _brightness(crop: Crop, stride: int) -> DenseMap:
@@ -34,8 +34,12 @@ def _edges(crop: Crop, stride: int) -> DenseMap:
 
 def _compare(side: int, dense_map: DenseMap, points: MapPoints) -> Descriptors:
     patches = gather_window(dense_map, points, side).reshape(len(points), -1)
+    first, second = (
+        patches.at[:, indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for indices in _comparisons(side, dense_map.shape[-1])
+    )
     # A steep ramp in place of the sign, so that rounding can't flip a tie and gradients reach the image.
-    return jnp.clip(20 * patches @ _comparisons(side, dense_map.shape[-1]), -1, 1) / _TESTS**0.5
+    return stored(jnp.clip(20 * (first - second), -1, 1) / _TESTS**0.5)
 
 
 BRIEF = Feature(_brightness, functools.partial(_compare, 8))

@@ -69,12 +69,11 @@ def gather_window(dense_map: DenseMap, points: MapPoints, side: int) -> Array:
     """As `gather_grid` for adjacent entries, which are read as one slice a point and not one by one."""
     width, _, channels = dense_map.shape
     first = jnp.clip(points - (side - 1) / 2, 0, width - side - 0.001)
-    rows, size = dense_map.reshape(width, -1), (side + 1, (side + 1) * channels)
-
-    def window(left: Array, top: Array) -> Array:
-        return jax.lax.dynamic_slice(rows, (top, left * channels), size, allow_negative_indices=False)
-
-    windows = stored(jax.vmap(window)(*jnp.floor(first).astype(jnp.int32).T))
+    corners = stored(jnp.floor(first).astype(jnp.int32) * np.array([[channels, 1]], np.int32))
+    # The map's rows are flat here, and a corner is (x, y).
+    axes = jax.lax.GatherDimensionNumbers(offset_dims=(1, 2), collapsed_slice_dims=(), start_index_map=(1, 0))
+    rows, size = stored(dense_map.reshape(width, -1)), (side + 1, (side + 1) * channels)
+    windows = stored(jax.lax.gather(rows, corners, axes, size, mode="promise_in_bounds"))
     right, down = stored(first - jnp.floor(first)).T[:, :, None, None]
     between_rows = (1 - down) * windows[:, :-1] + down * windows[:, 1:]
     grid = (1 - right) * between_rows[..., :-channels] + right * between_rows[..., channels:]

@@ -11,12 +11,16 @@ from jaxtyping import Array, Float
 from facealign_jax.features.feature import Crop, DenseMap, gather_window
 from facealign_jax.features.sift import ROOT_SIFT
 from facealign_jax.features.view import recrop
+from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.crops import average_pool
 from facealign_jax.geometry.similarity import Similarity
 from facealign_jax.pytrees import record, static
 from facealign_jax.solvers.layers import Keys, Planes, convolve, double_size, fold_blocks, random_linear
 from facealign_jax.solvers.ridge import Linear
+
+# In a config of the papers' methods, this names the default model's finest view.
+LEARNED_FEATURE = "learned"
 
 _STRIDE = 4
 # The pixels that the histograms lose on each side.
@@ -50,7 +54,7 @@ class LearnedView:
 
     def dense_map(self, canvas: Canvas, pose: Similarity) -> DenseMap:
         crop = recrop(canvas, pose, self.face_px, self.crop_px + 2 * _BORDER)
-        return _pyramid(self.levels, _inputs(crop), stride=1)
+        return stored(_pyramid(self.levels, _inputs(crop), stride=1))
 
     def describe(self, dense_map: DenseMap, points: Float[Array, "*points 2"]) -> Array:
         in_map = points.reshape(-1, 2) * (self.face_px / _STRIDE) + (len(dense_map) - 1) / 2
@@ -75,12 +79,12 @@ def _pyramid(levels: tuple[Level, ...], planes: Planes, stride: int) -> Array:
 
 
 def random_levels(keys: Keys, levels: int, channels: int, depth: int) -> tuple[Level, ...]:
-    """The nth has n times `channels`. The finest and dearest has one block less than `depth`."""
+    """The nth has n times `channels`. The finest reads the inputs one entry at a time, as they are so many."""
     widths = [_INPUTS, *(channels * (level + 1) for level in range(levels))]
     pyramid = []
     for level, width in enumerate(widths[1:]):
-        entry = random_linear(keys, 9 * widths[level], width)
-        blocks = tuple(random_linear(keys, 9 * width, width, 0.5) for _ in range(depth - (level == 0)))
+        entry = random_linear(keys, (9 if level else 1) * widths[level], width)
+        blocks = tuple(random_linear(keys, 9 * width, width, 0.5) for _ in range(depth))
         context = random_linear(keys, widths[level + 2], width, 0.7) if level + 1 < levels else None
         pyramid.append(Level(entry, blocks, context))
     return tuple(pyramid)

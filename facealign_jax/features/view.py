@@ -47,7 +47,8 @@ class View:
     def dense_map(self, canvas: Canvas, pose: Similarity) -> DenseMap:
         # Descriptors reach four entries from their point, the blur one more, and the gradient one pixel.
         size = (round(self.reach * self.face_px / self.stride) + 10) * self.stride + 2
-        return FEATURES[self.feature].dense_map(recrop(canvas, pose, self.face_px, size), self.stride)
+        crop = recrop(canvas, pose, self.face_px, size)
+        return stored(FEATURES[self.feature].dense_map(crop, self.stride))
 
     def describe(self, dense_map: DenseMap, points: Float[Array, "*points 2"]) -> Array:
         """One descriptor for each point in face units."""

@@ -38,13 +38,17 @@ def similarity(scale: ArrayLike = 1.0, angle: ArrayLike = 0.0, shift: ArrayLike 
 
 def fit_similarity(source: Shape, target: Shape) -> Similarity:
     """The similarity T, without reflection, that minimises `‖T(source) − target‖²`."""
-    # As products, these sums are two operations on a CPU and not sixteen.
-    both = jnp.concatenate([source, target], axis=1)
-    means = jnp.matmul(jnp.full(len(both), 1 / len(both), both.dtype), both, precision="highest")
-    both -= means[None]
-    (xx, _, xu, xv), (_, yy, yu, yv) = jnp.matmul(both[:, :2].T, both, precision="highest")
-    linear = Similarity((xu + yv) / (xx + yy), (xv - yu) / (xx + yy), jnp.zeros(2, both.dtype))
+    both = jnp.concatenate([source, target], axis=1).T
+    means = _row_means(both)
+    x, y, u, v = both - means[:, None]
+    energy, a, b = _row_means(jnp.stack([x**2 + y**2, x * u + y * v, x * v - y * u]))
+    linear = Similarity(a / energy, b / energy, jnp.zeros(2, both.dtype))
     return linear._replace(shift=means[2:] - linear(means[:2]))
+
+
+def _row_means(rows: Float[Array, "rows values"]) -> Float[Array, " rows"]:
+    """As a product, which is one operation on a CPU where `mean` is several."""
+    return jnp.matmul(rows, jnp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype), precision="highest")
 
 
 def extent(shape: Shape) -> Box:

@@ -35,7 +35,7 @@ class Verifier:
 def fit_verifier(job: Job, predict: Callable[..., Alignment], aligner: Any) -> Verifier:
     """Learns from the aligner's results on faces, from those knocked askew, and from its results on no face."""
     data = job.data.first_copies(2).map(functools.partial(_align_face_and_backdrop, predict), aligner)
-    encoder = fit_encoder(job.config.confidence, job.mean_shape, data.train)
+    encoder = fit_encoder(job, job.config.confidence, data.train)
     return Verifier(encoder, fit_classifier(data.map(_examples, encoder), strength=1.0))
 
 

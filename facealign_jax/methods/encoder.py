@@ -10,11 +10,11 @@ from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
 from facealign_jax.features.feature import DenseMap
-from facealign_jax.features.learned import LearnedView
+from facealign_jax.features.learned import LEARNED_FEATURE, LearnedView
 from facealign_jax.features.view import View
 from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.similarity import Shape, Similarity, fit_similarity
-from facealign_jax.methods.samples import Samples, map_rows
+from facealign_jax.methods.samples import Job, Samples, map_rows
 from facealign_jax.pytrees import compact, record, static
 from facealign_jax.solvers.moments import Moments, moments
 from facealign_jax.solvers.pca import principal_axes
@@ -51,7 +51,7 @@ class Encoder:
         shape_gain: If above 0, each block ends with the point's offset from the mean shape, times this.
     """
 
-    view: View
+    view: View | LearnedView
     mean_shape: Shape
     basis: Float[Array, "bases values components"] = compact()
     centre: Float[Array, "described components"]
@@ -72,9 +72,12 @@ class Encoder:
         return blocks.swapaxes(0, 1).reshape(*shapes.shape[:-2], -1)
 
 
-def fit_encoder(settings: ConfigDict, mean_shape: Shape, samples: Samples) -> Encoder:
+def fit_encoder(job: Job, settings: ConfigDict, samples: Samples) -> Encoder:
     """Learns the PCA from the descriptors at the samples' current shapes."""
-    view = View(settings.feature, settings.face_px, settings.cell_px, settings.reach)
+    mean_shape = job.mean_shape
+    view: View | LearnedView = View(settings.feature, settings.face_px, settings.cell_px, settings.reach)
+    if settings.feature == LEARNED_FEATURE:
+        view = job.learned_view()
     sums = samples.first_copies(2).sum(_descriptor_moments, view, mean_shape)
     described = evenly(len(mean_shape), min(settings.get("described") or len(mean_shape), len(mean_shape)))
     sums = jax.tree.map(lambda by_landmark: by_landmark[described], sums)
@@ -83,7 +86,7 @@ def fit_encoder(settings: ConfigDict, mean_shape: Shape, samples: Samples) -> En
 
 
 def _descriptor_moments(
-    view: View, mean_shape: Shape, *, canvas: Array, shape: Array, weight: Array
+    view: View | LearnedView, mean_shape: Shape, *, canvas: Array, shape: Array, weight: Array
 ) -> Moments:
     def describe(sample: tuple[Canvas, Shape]) -> Array:
         look = look_at(view, mean_shape, *sample)

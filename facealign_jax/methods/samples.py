@@ -25,6 +25,7 @@ import jax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from ml_collections import ConfigDict
 
+from facealign_jax.features.learned import LearnedView
 from facealign_jax.geometry.procrustes import Shapes
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.similarity import Shape
@@ -103,6 +104,7 @@ class Job:
         shapes: The training faces' shapes, aligned to `mean_shape`.
         draw: From a step's number and a count to that many training samples, which no other step has seen.
         helper: The aligner that `config.polish` trained beforehand, or `None`.
+        learned_view: Gives the trained feature that a config may name in place of SIFT.
     """
 
     config: ConfigDict
@@ -113,6 +115,7 @@ class Job:
     draw: Callable[[int, int], Samples]
     journal: Journal
     helper: Any
+    learned_view: Callable[[], LearnedView]
 
 
 def add_up(trees: Iterable[Tree]) -> Tree:

@@ -49,7 +49,7 @@ def fit(job: Job) -> Sdm:
     config = job.config
 
     def fit_stage(settings: ConfigDict, data: Split) -> CrossFitted[DescentStage]:
-        encoder = fit_encoder(settings, job.mean_shape, data.train)
+        encoder = fit_encoder(job, settings, data.train)
         pairs = data.train.map(pairs_at_estimate, encoder)
         return cross_fit(
             lambda _, sums: DescentStage(encoder, fit_regressor(job, settings, encoder, sums)),

@@ -24,10 +24,11 @@ def keep_programs() -> None:
 
 def traced_once(function: Any, *arguments: Any, **named: Any) -> Callable[..., Any]:
     """A jitted function of this package, for arguments of these shapes: from the cache, if that is on."""
-    if jax.config.values["jax_compilation_cache_dir"] != str(_folder()):
+    flags = jax.config.values
+    if flags["jax_compilation_cache_dir"] != str(_folder()):
         return function
     shapes = jax.tree.flatten(jax.tree.map(jax.typeof, (arguments, named)))
-    identity = (function.__name__, shapes, jax.__version__, jax.default_backend(), jax.config.x64_enabled)
+    identity = (function.__name__, shapes, jax.__version__, jax.default_backend(), flags["jax_enable_x64"])
     path = _folder() / f"{hashlib.sha256(_source() + repr(identity).encode()).hexdigest()}.traced"
     with contextlib.suppress(OSError):
         checksum, _, program = path.read_bytes().partition(b"\n")

@@ -29,6 +29,8 @@ def convolve(layer: Linear, planes: Planes, stride: int = 1) -> Array:
     """Applies the layer to each square window that is the size of its input, with zeros past the border."""
     channels = planes.shape[-1]
     side = math.isqrt(len(layer.weights) // channels)
+    if side == 1:
+        return layer(planes[::stride, ::stride])
     kernel = layer.weights.reshape(side, side, channels, -1)
     layout = ("NHWC", "HWIO", "NHWC")
     sums = jax.lax.conv_general_dilated(

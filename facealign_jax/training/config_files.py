@@ -12,12 +12,13 @@ from ml_collections import ConfigDict
 
 from facealign_jax.errors import InputError
 from facealign_jax.features import FEATURES
+from facealign_jax.features.learned import LEARNED_FEATURE
 from facealign_jax.methods.cascade import stage_settings
 from facealign_jax.methods.model import METHODS
 
 _CHOICES: dict[str, Collection[str]] = {
     "method": METHODS,
-    "feature": FEATURES,
+    "feature": (*FEATURES, LEARNED_FEATURE),
     "start": ("mean", "random", "voting"),
     "weighting": ("dominant_set", "mean"),
     "sampling": ("posterior", "neighbourhood"),

@@ -12,12 +12,13 @@ from facealign_jax.datasets.backdrops import background_files
 from facealign_jax.datasets.crop_cache import CropCache, annotation_digest
 from facealign_jax.datasets.faces import AnnotatedFace, read_faces, split_by_photo
 from facealign_jax.datasets.scheme_files import choose_scheme
+from facealign_jax.features.learned import LearnedView
 from facealign_jax.geometry.metrics import normalisers_for
 from facealign_jax.geometry.procrustes import generalised_procrustes
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.methods.model import Model, fit
 from facealign_jax.methods.samples import Folds, Job, Samples, Split
-from facealign_jax.model_files import save
+from facealign_jax.model_files import load, save
 from facealign_jax.pytrees import to_plain
 from facealign_jax.training.augment import Augmentation, make_sample
 from facealign_jax.training.config_files import check_config
@@ -102,8 +103,12 @@ def _run(
             return trainer.random_batch(rarities, step, count).map(*augment)
 
         journal.report(0, split)
-        model = fit(Job(config, scheme, mean_shape, shapes, split, draw, journal, helper))
+        model = fit(Job(config, scheme, mean_shape, shapes, split, draw, journal, helper, _learned_view))
         if jax.process_index() == 0:
             save(model, workdir / MODEL_FILE)
             log.info("wrote %s", workdir / MODEL_FILE)
     return model
+
+
+def _learned_view() -> LearnedView:
+    return load("learned").aligner.stages[-1].view

@@ -1,6 +1,7 @@
 """One module a format. Each yields an `Annotation` a face, or an `InputError` in place of a bad one."""
 
 import collections
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,6 +16,8 @@ _LISTS: dict[str, Callable[[Path], Entries]] = {
     ".txt": wflw.read,
     ".csv": plain_csv.read,
 }
+# Words that hold "test" or "train" by chance. Any other match counts, so that `helentest` isn't trained on.
+_FALSE_FRIENDS = re.compile("latest|contest|protest|constrain")
 
 
 def read_annotations(path: Path, purpose: str = "") -> Entries:
@@ -44,7 +47,7 @@ def _lists_for(folder: Path, purpose: str) -> list[Path]:
     for file in visible_files(folder, *_LISTS):
         is_note = file.suffix.lower() == ".txt" and not wflw.recognises(file)
         if not is_note and not file.name.lower().endswith("boxes.csv"):
-            name = str(file.relative_to(folder)).lower()
+            name = _FALSE_FRIENDS.sub("", str(file.relative_to(folder)).lower())
             by_purpose["test" if "test" in name else "train" if "train" in name else ""].append(file)
     if not purpose:
         return [file for files in by_purpose.values() for file in files]

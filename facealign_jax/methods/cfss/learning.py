@@ -48,7 +48,7 @@ def shape_space(job: Job) -> ShapeSpace:
 
 def _fit_stage(job: Job, space: ShapeSpace, settings: ConfigDict, data: Split) -> CrossFitted[SearchStage]:
     config = job.config
-    encoder = fit_encoder(settings, job.mean_shape, data.train)
+    encoder = fit_encoder(job, settings, data.train)
     candidates = max(1, min(settings.candidates, len(space.shapes) - 2))
     stage = SearchStage(
         space,

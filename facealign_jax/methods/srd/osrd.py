@@ -53,7 +53,7 @@ def fit(job: Job) -> Osrd:
     patterns = occlusion_patterns(job.scheme, np.asarray(job.mean_shape), config.occluded_share)
 
     def fit_stage(settings: ConfigDict, data: Split) -> CrossFitted[RelationalStage]:
-        encoder = fit_encoder(settings, job.mean_shape, data.train)
+        encoder = fit_encoder(job, settings, data.train)
         pairs = data.map(pairs_at_estimate, encoder)
 
         def learn(partial: Folds, sums: Moments) -> Dictionary:

@@ -35,7 +35,7 @@ def predict(srd: Srd, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_sta
 
 def fit(job: Job) -> Srd:
     def fit_stage(settings: ConfigDict, data: Split) -> CrossFitted[RelationalStage]:
-        encoder = fit_encoder(settings, job.mean_shape, data.train)
+        encoder = fit_encoder(job, settings, data.train)
         pairs = data.map(pairs_at_estimate, encoder)
 
         def learn(train: Folds, sums: Moments) -> Dictionary:
