@@ -34,6 +34,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 65535),
     "shape_space": (4, 10**6),
     "reach": (0.5, 4),
+    "zooms": (0.5, 2),
     "warp": (0, 2),
     "lighting": (0, 1),
     "crop_px": (16, 256),
@@ -44,7 +45,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "updates": (1, 10**7),
 }
 _COUNTS = """atoms batch_size candidates channels copies faces_per_step folds iterations neighbourhood
-occlusion_atoms passes refine_from regressors rounds shape_passes steps training_candidates validation_copies
+occlusion_atoms refine_from regressors rounds shape_passes steps training_candidates validation_copies
 votes width"""
 _RANGES |= dict.fromkeys(_COUNTS.split(), (1, 10**5))
 

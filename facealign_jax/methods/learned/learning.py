@@ -32,7 +32,7 @@ def fit(job: Job) -> Learned:
         keys = key_stream(jax.random.key(config.seed))
         stages = tuple(random_stage(keys, each, job.mean_shape) for each in stage_settings(config))
         learned = Learned(
-            stages, config.passes, job.scheme.mirror if config.augment.mirror else (), polish=None
+            stages, config.zooms, job.scheme.mirror if config.augment.mirror else (), polish=None
         )
         return learned, optimiser.init(learned)
 

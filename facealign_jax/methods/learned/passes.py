@@ -1,4 +1,6 @@
-"""The learned aligner. Its last stage may run again on the mirrored face, which makes other mistakes."""
+"""The learned aligner. Its last stage may run again, mirrored and zoomed, and so make other mistakes."""
+
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +20,10 @@ from facealign_jax.pytrees import record, static
 
 @record
 class Learned:
-    """`passes` is how often the last stage runs. `mirror` is the scheme's, or empty if training didn't mirror."""
+    """The last stage runs once for each of `zooms`. `mirror` is the scheme's, or empty without mirroring."""
 
     stages: tuple[LearnedStage, ...]
-    passes: int = static()
+    zooms: tuple[float, ...] = static()
     mirror: Indices = static()
     polish: Polish | None
 
@@ -30,14 +32,17 @@ def predict(learned: Learned, canvas: Canvas, shape: Shape, key: PRNGKeyArray, f
     def last_stage(canvas: Canvas, shape: Shape, key: PRNGKeyArray, face: ArrayLike) -> Columns:
         """Each pass starts where the one before ended, and the last two are averaged."""
 
-        def one_pass(shape: Shape, mirrored: Array) -> tuple[Shape, Columns]:
-            found = _maybe_mirrored(learned, mirrored, canvas, shape, key)
+        def advance(shape: Shape, how: tuple[Array, Array]) -> tuple[Shape, Columns]:
+            found = _one_pass(learned, *how, canvas, shape, key)
             return found["shape"], found
 
-        mirrored = (np.arange(learned.passes) % 2 == 1) & bool(learned.mirror)
-        return jax.tree.map(lambda passes: passes[-2:].mean(0), jax.lax.scan(one_pass, shape, mirrored)[1])
+        mirrored = (np.arange(len(learned.zooms)) % 2 == 1) & bool(learned.mirror)
+        _, passes = jax.lax.scan(advance, shape, (np.array(learned.zooms, np.float32), mirrored))
+        return jax.tree.map(lambda values: values[-2:].mean(0), passes)
 
-    stages: tuple[Stage, ...] = learned.stages if learned.passes == 1 else (*learned.stages[:-1], last_stage)
+    stages: tuple[Stage, ...] = learned.stages
+    if learned.zooms != (1,):
+        stages = (*stages[:-1], last_stage)
     result = run_stages(stages[first_stage:], canvas, shape, key)
     hidden, aligned = (
         jax.nn.sigmoid(result.stages[-1][f"{name}_log_odds"]) for name in ("hidden", "aligned")
@@ -46,13 +51,15 @@ def predict(learned: Learned, canvas: Canvas, shape: Shape, key: PRNGKeyArray, f
     return Alignment(shape, (*result.stages[:-1], result.stages[-1] | {"shape": shape}), hidden, aligned)
 
 
-def _maybe_mirrored(
-    learned: Learned, mirrored: Array, canvas: Canvas, shape: Shape, key: PRNGKeyArray
+def _one_pass(
+    learned: Learned, zoom: Array, mirrored: Array, canvas: Canvas, shape: Shape, key: PRNGKeyArray
 ) -> Columns:
     order = jnp.where(mirrored, np.array(learned.mirror or range(len(shape))), np.arange(len(shape)))
 
     def flip(shape: Shape) -> Shape:
         return shape.at[:, 0].set(jnp.where(mirrored, CANVAS_PX - 1 - shape[:, 0], shape[:, 0]))[order]
 
-    found = learned.stages[-1](stored(jnp.where(mirrored, canvas[:, ::-1], canvas)), flip(shape), key, -1)
+    # A crop makes the face as large as the mean shape.
+    stage = dataclasses.replace(learned.stages[-1], mean_shape=zoom * learned.stages[-1].mean_shape)
+    found = stage(stored(jnp.where(mirrored, canvas[:, ::-1], canvas)), flip(shape), key, -1)
     return found | {"shape": flip(found["shape"]), "hidden_log_odds": found["hidden_log_odds"][order]}
