@@ -26,7 +26,7 @@ def get_config(variant: str = "") -> ConfigDict:
         steps=(2, 3),
     )
     if variant == "smoke":
-        config.update(faces_per_step=16, updates=120, rounds=2, learning_rate=0.015)
+        config.update(faces_per_step=16, updates=200, rounds=2, learning_rate=0.015, zooms=(1.0,))
         config.stages.update(face_px=(36,), crop_px=(48,), channels=(16,), depth=(0,), grid=(2,))
         config.stages.update(width=(32,), steps=(2,))
     else:

@@ -62,11 +62,13 @@ class Learner:
         self.config, self.robustness = config, settings.robustness
         self._key = jax.random.fold_in(jax.random.key(config.seed), settings.number)
         appearance, displacement = sums.means()
-        spread = pairs.sum(_spread, displacement, self.robustness) / sums.mass
+        spread, count = pairs.sum(_spread_and_count, displacement, self.robustness)
         self.shape = Space(
-            Signal(("displacement",), displacement), jnp.eye(len(displacement)) / (spread + 1e-9)
+            Signal(("displacement",), displacement), jnp.eye(len(displacement)) / (spread / sums.mass + 1e-9)
         )
-        self.appearance = Space(Signal(("appearance",), appearance), _scaling(sums, settings.whitening))
+        # Few samples leave directions unseen, which whitening would blow up in a new face.
+        whitening = settings.whitening * min(1, float(count) / (2 * len(appearance))) ** 3
+        self.appearance = Space(Signal(("appearance",), appearance), _scaling(sums, whitening))
 
     def next_key(self) -> PRNGKeyArray:
         self._key, key = jax.random.split(self._key)
@@ -125,10 +127,11 @@ def _scaling(sums: Moments, whitening: float) -> Square:
     return scaling * jax.lax.rsqrt(jnp.sum(scaling * (covariance @ scaling)) + 1e-12)
 
 
-def _spread(mean: Array, robustness: float, *, displacement: Array, weight: Array) -> Array:
-    return row_weights(robustness, displacement, weight) @ jnp.linalg.norm(
-        as_rows(displacement) - mean[None], axis=1
-    )
+def _spread_and_count(
+    mean: Array, robustness: float, *, displacement: Array, weight: Array
+) -> tuple[Array, Array]:
+    distances = jnp.linalg.norm(as_rows(displacement) - mean[None], axis=1)
+    return row_weights(robustness, displacement, weight) @ distances, weight.sum()
 
 
 def _code_sums(
