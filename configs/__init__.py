@@ -1,1 +1,1 @@
-"""The named configs. Each file has a `get_config(variant)`; docs/training.md explains the keys."""
+"""The named configs. Each file has a `get_config(variant)`; docs/configs.md explains the keys."""

@@ -18,15 +18,14 @@ from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
 from facealign_jax.training.config_files import named_configs
 
-# The learned models' ceilings guard today's figures. The aims are 4.85 and 5.60, and 7.5 when occluded.
 CEILINGS = {
     "sdm": 6.30,
     "srd": 6.25,
     "osrd": 6.20,
     "cfss": 5.90,
     "cfss_practical": 6.20,
-    "learned": 5.0,
-    "learned_fast": 5.8,
+    "learned": 4.85,
+    "learned_fast": 5.60,
 }
 
 
@@ -59,7 +58,7 @@ def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "error", "found"), [("osrd", 9.0, 55), ("learned", 6.0, 80), ("learned_fast", 7.8, 60)]
+    ("name", "error", "found"), [("osrd", 9.0, 55), ("learned", 6.0, 80), ("learned_fast", 7.5, 60)]
 )
 def test_occluded_faces(name, error, found, shared, tmp_path):
     figures = scores(name, shared / "occluded", "boxes.csv", tmp_path)

@@ -29,7 +29,7 @@ _TO_PIXELS = np.maximum(
 
 @settings
 class Augmentation:
-    """`config.augment`, which docs/training.md explains."""
+    """`config.augment`, which docs/configs.md explains."""
 
     mirror: bool
     box_jitter: float
