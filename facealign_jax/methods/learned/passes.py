@@ -37,7 +37,7 @@ def predict(learned: Learned, canvas: Canvas, shape: Shape, key: PRNGKeyArray, f
             return found["shape"], found
 
         mirrored = (np.arange(len(learned.zooms)) % 2 == 1) & bool(learned.mirror)
-        _, passes = jax.lax.scan(advance, shape, (np.array(learned.zooms, np.float32), mirrored))
+        _, passes = jax.lax.scan(advance, shape, (jnp.float32(learned.zooms), jnp.asarray(mirrored)))
         return jax.tree.map(lambda values: values[-2:].mean(0), passes)
 
     stages: tuple[Stage, ...] = learned.stages
