@@ -31,6 +31,7 @@ EVERY_METHOD = [pytest.param(name, marks=() if name == QUICK else pytest.mark.sl
 def training(name, data, workdir, *extra):
     # 21 faces and 63 samples, which neither 2 nor 4 divides, in several batches.
     small = ("--config.data.copies=3", "--config.data.balance=0", "--config.batch_size=8")
+    small += ("--config.data.validation_copies=7",)  # or the augmented error is that of one or two samples
     small += ("--config.updates=40", "--config.faces_per_step=7") if name.startswith("learned") else ()
     return ("train", "--config", f"{name}:smoke", "--data", data, "--workdir", workdir, *small, *extra)
 
