@@ -40,7 +40,7 @@ def section(data: Path, workdir: Path, detector: Detector) -> Section:
     axes.legend(loc="lower right")
     text = (
         f"Trained on the first {_TRAINING_FRAMES} frames, and tested on the other "
-        f"{len(frames) - _TRAINING_FRAMES}, in which the detector found {len(test)} faces."
+        f"{len(frames) - _TRAINING_FRAMES}, in which {type(detector).__name__} found {len(test)} faces."
     )
     return Section("BioID", text, table, figure)
 
