@@ -75,9 +75,11 @@ class Encoder:
 def fit_encoder(job: Job, settings: ConfigDict, samples: Samples) -> Encoder:
     """Learns the PCA from the descriptors at the samples' current shapes."""
     mean_shape = job.mean_shape
-    view: View | LearnedView = View(settings.feature, settings.face_px, settings.cell_px, settings.reach)
-    if settings.feature == LEARNED_FEATURE:
-        view = job.learned_view()
+    view = (
+        job.learned_view()
+        if settings.feature == LEARNED_FEATURE
+        else View(settings.feature, settings.face_px, settings.cell_px, settings.reach)
+    )
     sums = samples.first_copies(2).sum(_descriptor_moments, view, mean_shape)
     described = evenly(len(mean_shape), min(settings.get("described") or len(mean_shape), len(mean_shape)))
     sums = jax.tree.map(lambda by_landmark: by_landmark[described], sums)
