@@ -1,6 +1,7 @@
 """Face alignment in JAX: photo in, facial landmarks out."""
 
 from facealign_jax.errors import InputError
+from facealign_jax.media.video import Frame, read_video
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine, trace
 from facealign_jax.model_files import load, save
 from facealign_jax.photos.align import align, align_many
@@ -12,6 +13,7 @@ from facealign_jax.photos.tracking import Tracker
 __all__ = [
     "Chip",
     "Face",
+    "Frame",
     "InputError",
     "Model",
     "Prediction",
@@ -23,6 +25,7 @@ __all__ = [
     "head_pose",
     "load",
     "predict",
+    "read_video",
     "refine",
     "save",
     "trace",

@@ -3,24 +3,34 @@
 import contextlib
 import os
 import re
+import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import platformdirs
+
+# Drawings and chips carry it in their metadata, which tells them from a user's own pictures.
+SIGNATURE = "Made by facealign-jax"
 
 
 @contextlib.contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """A hidden path that takes the place of `path` once the block has ended without an error."""
+    """A hidden path that takes the place and the mode of `path` once the block has ended without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The extension stays last, since video writers choose their format by it.
-    draft = path.with_name(f".{path.stem}.{os.getpid()}.part{path.suffix}")
+    draft = path.with_name(f"{_draft_stem(path)}.{os.getpid()}.part{path.suffix[:12]}")
     try:
+        create_like(draft, path)
         yield draft
-        draft.replace(path)
+        replace(path, draft)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 @contextlib.contextmanager
@@ -32,18 +42,92 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         os.fsync(file.fileno())
 
 
+def create_like(path: Path, original: Path) -> None:
+    """Makes a file that others can read only if they can read `original`, or if there is none."""
+    path.touch(original.stat().st_mode & 0o777 | 0o600 if original.is_file() else 0o666)
+
+
+def replace(path: Path, successor: Path) -> None:
+    """Moves `successor` to `path`, with the mode and group of the file that was there."""
+    with contextlib.suppress(OSError):  # there is none, or the file system has no modes
+        shutil.copymode(path, successor)
+        if hasattr(os, "chown"):
+            os.chown(successor, -1, path.stat().st_gid)
+    successor.replace(path)
+
+
+def is_draft(path: Path) -> bool:
+    return bool(re.fullmatch(r"\..+\.\d+\.part\.\w+", path.name))
+
+
 def drafts_in(folder: Path) -> list[Path]:
     """What killed processes left unfinished, if nobody is writing there now."""
-    return [path for path in folder.glob(".*.part*") if re.fullmatch(r"\..+\.\d+\.part\.\w+", path.name)]
+    return list(filter(is_draft, folder.glob(".*.part*")))
+
+
+def remove_drafts_of(path: Path) -> None:
+    """Removes what killed processes left of this file."""
+    for draft in drafts_in(path.parent):
+        if draft.name.rsplit(".", 3)[0] == _draft_stem(path):
+            draft.unlink(missing_ok=True)
+
+
+def _draft_stem(path: Path) -> str:
+    """Short enough for any file system, however long the name is."""
+    return f".{path.stem}" if len(path.stem) <= 50 else f".{zlib.crc32(os.fsencode(path.stem)):x}"
+
+
+class Listing(NamedTuple):
+    """The `files` in a folder and below it, in order, and why each further entry is `left_out`."""
+
+    files: list[Path]
+    left_out: dict[Path, str]
+
+
+def list_folder(folder: Path) -> Listing:
+    """Lists all but hidden entries. It follows links, and enters each real folder once."""
+    root, entered = folder.resolve(), set()
+    files, left_out = [], {}
+
+    def enter(place: Path) -> None:
+        real = place.resolve()
+        is_listed = real.is_relative_to(root) and "/." not in f"/{relative_name(real, root)}"
+        if real in entered or (
+            place != folder and place.is_symlink() and (is_listed or root.is_relative_to(real))
+        ):
+            left_out[place] = f"it leads to {real}, which would repeat files"
+            return
+        entered.add(real)
+        try:
+            entries = sorted(os.scandir(place), key=lambda entry: entry.name)
+        except OSError as error:
+            entries, left_out[place] = [], f"it can't be listed ({error.strerror})"
+        for entry in entries:
+            path = place / entry.name
+            if entry.name.startswith("."):
+                left_out[path] = "it is hidden"
+            elif os.path.isdir(path):
+                enter(path)
+            elif os.path.isfile(path):
+                files.append(path)
+            else:
+                left_out[path] = "it is a broken link, or no ordinary file"
+
+    enter(folder)
+    return Listing(files, left_out)
 
 
 def visible_files(folder: Path, *suffixes: str) -> list[Path]:
-    """Those in a folder and below it, in order, without hidden ones such as macOS's `._` files."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
-    shown = (
-        path for path in found if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    return sorted(path for path in shown if path.is_file())
+    """Those of `list_folder` that have one of these extensions."""
+    return [path for path in list_folder(folder).files if path.suffix.lower() in suffixes]
+
+
+def relative_name(path: str | os.PathLike[str], folder: Path) -> str:
+    """The way from `folder` to `path`, with slashes, or the whole path if they are on two Windows drives."""
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:
+        return Path(os.path.abspath(path)).as_posix()
 
 
 def user_cache() -> Path:

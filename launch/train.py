@@ -8,18 +8,7 @@ Every other flag is `facealign train`'s.
 
 import sys
 
-import jax
-from absl import flags
-
 from facealign_jax.cli.main import main
 
-FLAGS = flags.FlagValues()
-flags.DEFINE_enum("platform", "gpu", ["gpu", "tpu", "cpu"], "The hardware to train on.", FLAGS)
-
 if __name__ == "__main__":
-    try:
-        program, *arguments = FLAGS(sys.argv, known_only=True)
-    except flags.Error as error:
-        sys.exit(f"facealign: {error}")
-    jax.config.update("jax_platforms", {"gpu": "cuda,cpu", "tpu": "tpu,cpu", "cpu": "cpu"}[FLAGS.platform])
-    main([program, "train", *arguments])
+    main([sys.argv[0], "train", "--platform=gpu", *sys.argv[1:]])  # a later --platform wins

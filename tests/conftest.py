@@ -9,7 +9,7 @@ from helpers import PORTRAIT, PORTRAIT_BOX, SHARED, UNOPTIMISED, write_pts
 
 import facealign_jax as fa
 from facealign_jax.cli.main import run
-from facealign_jax.datasets.images import read_image
+from facealign_jax.media.images import read_image
 
 os.environ["XLA_FLAGS"] = UNOPTIMISED
 jax.config.update("jax_num_cpu_devices", 2)

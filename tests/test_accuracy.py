@@ -13,9 +13,10 @@ from helpers import PORTRAIT_BOX, distance, finish, start_command
 
 import facealign_jax as fa
 from facealign_jax.datasets.faces import read_faces
-from facealign_jax.datasets.images import read_image, to_grey
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
+from facealign_jax.media.images import read_image
+from facealign_jax.media.pixels import to_grey
 from facealign_jax.training.config_files import named_configs
 
 CEILINGS = {

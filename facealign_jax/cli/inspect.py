@@ -14,15 +14,15 @@ from facealign_jax.cli.arguments import parse
 from facealign_jax.datasets.boxes import check_box_in_image
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import differing_lengths
-from facealign_jax.datasets.images import read_image
 from facealign_jax.datasets.orientation import as_viewers_show
-from facealign_jax.datasets.readers import read_annotations
+from facealign_jax.datasets.outliers import find_outliers
 from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.datasets.scheme_files import choose_scheme
+from facealign_jax.datasets.selection import find_parts
 from facealign_jax.errors import InputError, attempt
 from facealign_jax.geometry.metrics import normalisers_for
+from facealign_jax.jobs.outputs import DRAWING_MARK, write_image
 from facealign_jax.photos.drawing import contact_sheet
-from facealign_jax.photos.outputs import is_output, write_image
 from facealign_jax.threads import map_ahead
 
 FLAGS = flags.FlagValues()
@@ -38,7 +38,9 @@ def run(arguments: list[str]) -> int:
     inputs, sheet = parse(FLAGS, arguments, inputs=True), Path(FLAGS.sheet)
     if len(inputs) != 1:
         raise InputError("give one data folder or list file; see --help")
-    if sheet.suffix.lower() not in (".jpg", ".png") or (sheet.exists() and not is_output(sheet)):
+    if sheet.suffix.lower() not in (".jpg", ".png") or (
+        sheet.exists() and not sheet.stem.endswith(DRAWING_MARK)
+    ):
         raise InputError(f"{sheet}: name a new .jpg or .png file")
     faces, problems = _check(Path(inputs[0]))
     for problem in dict.fromkeys(map(str, problems)):
@@ -48,7 +50,7 @@ def run(arguments: list[str]) -> int:
 
     shapes = np.stack([face.points for face, _ in faces])
     scheme = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None)
-    print(f"{len(faces)} good faces of {scheme.size} points in {len({f.image for f, _ in faces})} images")
+    print(f"{len(faces)} good faces of {scheme.size} points in {len({f.still for f, _ in faces})} images")
     print(f"{len(problems)} bad files or faces")
     print(f"{np.isnan(shapes).any((1, 2)).sum()} faces with missing points, which training leaves out")
     print(f"{sum(outside for _, outside in faces)} faces with points outside the image, which are used")
@@ -57,7 +59,7 @@ def run(arguments: list[str]) -> int:
     )
     shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
     write_image(
-        sheet, contact_sheet((read_image(face.image), face.points, face.image.name) for face in shown)
+        sheet, contact_sheet((face.still.read(), face.points, face.still.path.name) for face in shown)
     )
     print(f"wrote {sheet}")
     return int(bool(problems))
@@ -65,7 +67,11 @@ def run(arguments: list[str]) -> int:
 
 def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]:
     """The good faces, each with whether it has points outside its image, and what is wrong with the rest."""
-    entries = list(read_annotations(path))
+    entries = []
+    for part in find_parts(path):
+        entries += (found := part.source.read())
+        count = sum(isinstance(entry, Annotation) for entry in found)
+        print(f"{count} {f'{part.split} ' if part.split else ''}faces in {part}")
     problems = [entry for entry in entries if isinstance(entry, InputError)]
     odd = differing_lengths(read := [entry for entry in entries if isinstance(entry, Annotation)])
     problems += odd.values()
@@ -75,7 +81,11 @@ def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]
             problems.append(InputError(f"{face.where}: most of the points are missing"))
         elif index not in odd:
             faces.append(face)
-    faces, good = as_viewers_show(faces) if faces else [], []
+    turned, good = as_viewers_show(faces) if faces else [], []
+    faces = [face for face in turned if isinstance(face, Annotation)]
+    outliers = find_outliers(faces)
+    problems += [*(error for error in turned if isinstance(error, InputError)), *outliers.values()]
+    faces = [face for index, face in enumerate(faces) if index not in outliers]
     results = map_ahead(lambda face: attempt(_reaches_outside, face), faces)
     for face, result in zip(tqdm(faces, unit="face", leave=False, disable=None), results, strict=True):
         if isinstance(result, InputError):
@@ -86,7 +96,7 @@ def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]
 
 
 def _reaches_outside(face: Annotation) -> bool:
-    image, outline = read_image(face.image), extent(face.points)
+    image, outline = face.still.read(), extent(face.points)
     for box in (outline,) if face.box is None else (outline, face.box):
         check_box_in_image(box, image, face.where)
     return bool(np.any(outline[:2] < -0.5) or np.any(outline[2:] > np.array(image.shape[1::-1]) - 0.5))

@@ -14,13 +14,14 @@ import importlib
 import logging
 import os
 import sys
+import warnings
 
 import cv2
 import jax
 from absl import app, flags
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from facealign_jax.errors import InputError
+from facealign_jax.errors import InputError, describe
 from facealign_jax.photos.programs import keep_programs
 from facealign_jax.threads import usable_cores
 
@@ -42,6 +43,7 @@ def run(arguments: list[str]) -> int:
         return int(not arguments)
     log = logging.getLogger("facealign_jax")
     log.propagate = False
+    log.setLevel(logging.INFO)
     logging.getLogger().setLevel(logging.WARNING)
     try:
         if arguments[0] not in _COMMANDS:
@@ -55,13 +57,8 @@ def run(arguments: list[str]) -> int:
             return command.run(arguments[1:])
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (InputError, flags.Error) as error:
-        print(f"facealign: {' '.join(str(error).splitlines())}", file=sys.stderr)
-    except OSError as error:
-        print(
-            f"facealign: {f'{error.filename}: {error.strerror}' if error.filename else error}",
-            file=sys.stderr,
-        )
+    except (InputError, OSError, flags.Error) as error:
+        print(f"facealign: {describe(error)}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
     return 1
@@ -69,8 +66,8 @@ def run(arguments: list[str]) -> int:
 
 def _configure_libraries() -> None:
     """Process-wide settings, which suit the command and which importing the package must not make."""
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # silent; OpenCV 4.13 moved the function
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, without the file's name
     # XLA runs one face's small operations on one core, so each core becomes a device.
     if "device_count" not in os.environ.get("XLA_FLAGS", "") and "JAX_NUM_CPU_DEVICES" not in os.environ:
         jax.config.update("jax_num_cpu_devices", min(usable_cores(), 16))

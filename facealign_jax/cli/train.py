@@ -3,14 +3,12 @@
 facealign train --config NAME|FILE.py[:variant] --data PATH --workdir DIR [--config.key=value]
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from facealign_jax.cli.arguments import parse
 from facealign_jax.errors import InputError
 from facealign_jax.training.config_files import load_config
-from facealign_jax.training.hosts import join_hosts
+from facealign_jax.training.hosts import choose_platform, join_hosts, require_platform
 from facealign_jax.training.run import train
 
 FLAGS = flags.FlagValues()
@@ -24,6 +22,7 @@ flags.DEFINE_string(
     "cache", None, "The folder for cropped faces and scratch files. Default: in the workdir.", FLAGS
 )
 flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.", FLAGS)
+flags.DEFINE_enum("platform", None, ["gpu", "tpu", "cpu"], "Fail unless training runs on this.", FLAGS)
 flags.DEFINE_bool("cluster", False, "Take the process numbers from the TPU pod or Slurm job.", FLAGS)
 flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to train on several hosts.", FLAGS)
 flags.DEFINE_integer("processes", None, "With --coordinator, the number of processes.", 1, None, FLAGS)
@@ -34,11 +33,12 @@ def run(arguments: list[str]) -> int:
     arguments, overrides = _split_overrides(arguments)
     parse(FLAGS, arguments, required=("config", "data", "workdir"))
     config = load_config(FLAGS.config, overrides)
+    if FLAGS.platform:
+        choose_platform(FLAGS.platform)
     join_hosts(FLAGS.cluster, FLAGS.coordinator, FLAGS.processes, FLAGS.process)
-    backgrounds, cache, scheme = (
-        Path(name) if name else None for name in (FLAGS.backgrounds, FLAGS.cache, FLAGS.scheme)
-    )
-    train(config, Path(FLAGS.data), Path(FLAGS.workdir), backgrounds, cache, scheme)
+    if FLAGS.platform:
+        require_platform(FLAGS.platform)
+    train(config, FLAGS.data, FLAGS.workdir, FLAGS.backgrounds, FLAGS.cache, FLAGS.scheme)
     return 0
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facealign_jax.datasets.images import box_size, image_files, read_image
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.canvas import CANVAS_PX
+from facealign_jax.media.images import image_files, read_image
+from facealign_jax.media.windows import box_size
 
 
 def background_files(data: Path, folder: Path | None) -> list[Path]:

@@ -1,20 +1,31 @@
-"""Box files: `image,x0,y0,x1,y1` as CSV, and iBUG's MATLAB files."""
+"""Box files: tables such as `image,x0,y0,x1,y1`, and iBUG's MATLAB files."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from facealign_jax.datasets.csv_files import csv_rows, row_values
+from facealign_jax.datasets.tables import Row, Table, read_table
 from facealign_jax.errors import InputError
+from facealign_jax.media.stills import Still
 
-_COLUMNS = ("image", "x0", "y0", "x1", "y1")
+_CORNERS = (("x0", "y0"), ("x1", "y1"), ("xmin", "ymin"), ("left", "top"), ("x", "y"))
+# Opposite corners come first: beside those, `width` and `height` are the image's.
+_BOX_COLUMNS = (
+    ("x0", "y0", "x1", "y1"),
+    ("x1", "y1", "x2", "y2"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("left", "top", "right", "bottom"),
+    *((*corner, *sizes) for sizes in (("w", "h"), ("width", "height")) for corner in _CORNERS),
+)
 
 
 class BoxRow(NamedTuple):
-    image: Path
+    still: Still
     box: np.ndarray
+    where: str
 
 
 def checked_box(values: Any, where: object) -> np.ndarray:
@@ -45,19 +56,37 @@ def check_box_in_image(box: np.ndarray, image: np.ndarray, where: object) -> Non
 
 def read_box_csv(path: Path) -> list[BoxRow]:
     """The rows of a box file. Its image paths are relative to the file."""
-    header, rows = csv_rows(path)
-    if any(header.count(name) != 1 for name in _COLUMNS):
-        raise InputError(f"{path}: the first line must name the columns {','.join(_COLUMNS)}, with commas")
-    if "x2" in header and "y2" in header:
-        raise InputError(f"{path}: the columns go on to x2 and y2, so these are points and not boxes")
+    table = read_table(path)
+    if not (columns := box_columns(table)):
+        if len(point_numbers(table.columns)) > 2:
+            raise InputError(
+                f"{path}: the columns have more than two x and y, so these are points and not boxes"
+            )
+        raise InputError(f"{path}: the header must name the columns of a box, such as x0,y0,x1,y1 or x,y,w,h")
 
-    def parse(cells: list[str], where: str) -> BoxRow:
-        name, *values = row_values(header, cells, _COLUMNS, where)
-        return BoxRow(
-            Path(os.path.normpath(path.parent / name.replace("\\", "/"))), checked_box(values, where)
-        )
+    def parse(row: Row) -> BoxRow:
+        image = Path(os.path.normpath(path.parent / table.image_name(row)))
+        return BoxRow(table.still(row, image), row_box(table, row, columns), row.where)
 
-    return [parse(cells, f"{path}, line {line}") for line, cells in rows]
+    return list(map(parse, table.rows))
+
+
+def box_columns(table: Table) -> list[str]:
+    """The four columns that hold a box, or none. Numbered ones count only if they can't be points."""
+    points = [f"x{number}" for number in point_numbers(table.columns)]
+    choices = ([prefix + name for name in names] for prefix in ("box", "bbox", "") for names in _BOX_COLUMNS)
+    usable = (names for names in choices if len(points) < 3 or names[0] not in points)
+    return next((names for names in usable if table.has(*names)), [])
+
+
+def row_box(table: Table, row: Row, columns: list[str]) -> np.ndarray:
+    is_size = columns[2].endswith(("w", "width"))
+    return (box_from_sizes if is_size else checked_box)(table.numbers(row, columns), row.where)
+
+
+def point_numbers(columns: list[str]) -> list[int]:
+    """The numbers of the columns `x0`, `y0`, `x1` and so on."""
+    return sorted({int(name[1:]) for name in columns if re.fullmatch(r"[xy]\d+", name)})
 
 
 def read_ibug_boxes(path: Path) -> dict[str, np.ndarray]:

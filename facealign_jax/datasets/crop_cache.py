@@ -13,9 +13,9 @@ from facealign_jax.datasets.backdrops import pick_backdrop
 from facealign_jax.datasets.boxes import check_box_in_image
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.datasets.images import Window, box_size, cut_window, read_image
 from facealign_jax.files import replacing
 from facealign_jax.geometry.canvas import CANVAS_PX
+from facealign_jax.media.windows import Window, box_size, cut_window
 from facealign_jax.threads import map_ahead
 
 PATCH_PX = 256
@@ -63,7 +63,7 @@ class CropCache:
         return values
 
     def _entry(self, face: AnnotatedFace) -> np.ndarray:
-        image, outline = read_image(face.image), extent(face.points)
+        image, outline = face.still.read(), extent(face.points)
         check_box_in_image(outline, image, face.where)
         check_box_in_image(face.box, image, face.where)
         patch = _cut_patch(image, outline)

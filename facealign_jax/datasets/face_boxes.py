@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from facealign_jax.datasets.boxes import read_box_csv, read_ibug_boxes
-from facealign_jax.datasets.images import box_size
 from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import scheme_for
 from facealign_jax.geometry.metrics import inter_pupil_distance
+from facealign_jax.media.windows import box_size
 
 # A whole face's size over its inter-pupil distance.
 _FACE_OVER_PUPILS = 2.2
@@ -27,8 +27,8 @@ def find_boxes(root: Path, faces: list[Annotation], csv: Path | None) -> list[np
     if csv or (root / "boxes.csv").exists():
         source, by_image = csv or root / "boxes.csv", collections.defaultdict(list)
         for row in read_box_csv(source):
-            by_image[row.image.resolve()].append(row.box)
-        found = [_nearest(by_image[face.image.resolve()], face.points) for face in faces]
+            by_image[row.still.path.resolve()].append(row.box)
+        found = [_nearest(by_image[face.still.path.resolve()], face.points) for face in faces]
     elif files := sorted(root.rglob("bounding_boxes_*.mat")):
         source = files[0].parent
         listed = {
@@ -36,11 +36,13 @@ def find_boxes(root: Path, faces: list[Annotation], csv: Path | None) -> list[np
             for file in files
             for name, box in read_ibug_boxes(file).items()
         }
-        found = [listed.get((_ibug_folder(face.image), _bare_name(face.image.name))) for face in faces]
+        found = [
+            listed.get((_ibug_folder(face.still.path), _bare_name(face.still.path.name))) for face in faces
+        ]
     else:
         log.warning("%s has no boxes, so each face's box is made from its points", root)
         return _from_points(np.stack([face.points for face in faces]))
-    if missing := [face.image for face, box in zip(faces, found, strict=True) if box is None]:
+    if missing := [face.still.path for face, box in zip(faces, found, strict=True) if box is None]:
         raise InputError(f"{source}: no box for {missing[0]} ({len(missing)} of {len(faces)} faces lack one)")
     return [box for box in found if box is not None]
 

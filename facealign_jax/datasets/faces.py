@@ -7,62 +7,73 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from facealign_jax.datasets.face_boxes import find_boxes
 from facealign_jax.datasets.orientation import as_viewers_show
-from facealign_jax.datasets.readers import read_annotations
+from facealign_jax.datasets.outliers import find_outliers
 from facealign_jax.datasets.readers.annotation import Annotation
-from facealign_jax.errors import InputError
+from facealign_jax.datasets.selection import Purpose, select
+from facealign_jax.errors import InputError, raise_first
+from facealign_jax.files import relative_name
+from facealign_jax.media.stills import Still
 
-# 300-W's folders and the usual ones, and the subset that each belongs to.
-_SUBSETS = {"afw": "train", "trainset": "train", "testset": "common", "ibug": "challenging"}
-_SUBSETS |= {"train": "train", "training": "train", "test": "test", "testing": "test"}
+# The test subsets of 300-W, by their folders.
+_SUBSETS = {"testset": "common", "ibug": "challenging"}
+# 300-W repeats a photo for each of its faces: by its Flickr number, which is no date, or by IBUG's.
+_REPEATED = re.compile(r"(?!20\d\d[01]\d[0-3]\d_)(\d{5,})_[1-9]\d?")
+_REPEATED_IN_IBUG = re.compile(r"(image_\d+) ?_\d\d?")
+_MIRRORED = re.compile(r"[_-](mirror(ed)?|flip(ped)?)$", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class AnnotatedFace:
-    """`name` is the image's path within the data set. `subset` is empty unless a folder tells."""
+    """A face with its points and box.
 
-    image: Path
+    Attributes:
+        name: The image's path within the data set.
+        photo: The same for all faces that come from one photograph.
+        subset: `common` or `challenging` for 300-W's test faces, and otherwise empty.
+    """
+
+    still: Still
     name: str
+    photo: str
     points: np.ndarray
     box: np.ndarray
     subset: str
     where: str
 
     @property
-    def photo(self) -> str:
-        """300-W repeats a photo for each of its faces, as `134212_1`, `134212_2` and so on."""
-        repeated = re.fullmatch(r"(.*\d) ?_\d\d?", self.image.stem)
-        return repeated[1] if repeated else self.name
+    def image(self) -> Path:
+        return self.still.path
 
 
-def read_faces(
-    path: Path, purpose: Literal["train", "test"], boxes: Path | None = None
-) -> list[AnnotatedFace]:
-    """The faces for that purpose in a folder or a list file. Without folders for them, each serves either."""
-    root, annotations = path if path.is_dir() else path.parent, []
-    for entry in read_annotations(path, purpose):
-        if isinstance(entry, InputError):
-            raise entry
-        annotations.append(entry)
-    if path.is_dir():  # a list says itself which faces are meant
-        annotations = _in_folders_for(purpose, root, annotations)
-    if errors := differing_lengths(annotations):
-        raise errors[min(errors)]
+def read_faces(path: Path, purpose: Purpose, boxes: Path | None = None) -> list[AnnotatedFace]:
+    """The faces for that purpose in a folder or a list file. It logs which files they come from."""
+    root, (part, annotations) = path if path.is_dir() else path.parent, select(path, purpose)
+    raise_first(differing_lengths(annotations).values())
     if not (annotations := _with_enough_points(annotations, purpose)):
-        raise InputError(f"{path}: no {purpose} faces: expected images with .pts files, or a {purpose} list")
-    annotations = as_viewers_show(annotations)
-    names = (Path(os.path.relpath(face.image, root)).as_posix() for face in annotations)
-    return [
-        AnnotatedFace(face.image, name, face.points, box, _subset(root, face.image), face.where)
-        for face, name, box in zip(annotations, names, find_boxes(root, annotations, boxes), strict=True)
+        raise InputError(f"{path}: no {purpose} faces in {part}")
+    annotations = raise_first(as_viewers_show(annotations))
+    outliers = find_outliers(annotations)
+    for outlier in outliers.values():
+        log.warning("%s; it is %s", outlier, "left out" if purpose == "train" else "scored all the same")
+    if purpose == "train":
+        annotations = [face for index, face in enumerate(annotations) if index not in outliers]
+    names = [relative_name(face.still.path, root) for face in annotations]
+    boxed = zip(annotations, names, _photos(names), find_boxes(root, annotations, boxes), strict=True)
+    faces = [
+        AnnotatedFace(
+            face.still, name, _of_frame(photo, face.still), face.points, box, _subset(name), face.where
+        )
+        for face, name, photo, box in boxed
     ]
+    log.info("took %d %s faces from %s", len(faces), "training" if purpose == "train" else "test", part)
+    return faces
 
 
 def split_by_photo(
@@ -92,16 +103,6 @@ def differing_lengths(annotations: list[Annotation]) -> dict[int, InputError]:
     }
 
 
-def _in_folders_for(purpose: str, root: Path, annotations: list[Annotation]) -> list[Annotation]:
-    subsets = [_subset(root, face.image) for face in annotations]
-    if not any(subsets):
-        return annotations
-    if strays := subsets.count(""):
-        log.warning("%d faces are left out, as they are in neither a training nor a test folder", strays)
-    pairs = zip(annotations, subsets, strict=True)
-    return [face for face, subset in pairs if subset and (subset == "train") == (purpose == "train")]
-
-
 def _with_enough_points(annotations: list[Annotation], purpose: str) -> list[Annotation]:
     """Training needs every point. A test face is scored on those that it has, if they are half or more."""
     needed = 1 if purpose == "train" else 0.5
@@ -111,6 +112,24 @@ def _with_enough_points(annotations: list[Annotation], purpose: str) -> list[Ann
     return usable
 
 
-def _subset(root: Path, image: Path) -> str:
-    folders = [folder.lower() for folder in Path(os.path.relpath(image, root)).parts[:-1]]
-    return next((_SUBSETS[folder] for folder in reversed(folders) if folder in _SUBSETS), "")
+def _photos(names: list[str]) -> list[str]:
+    """For each image, a name that it shares with its mirrored twin and with 300-W's repeats of it."""
+    by_stem = {os.path.splitext(name)[0]: name for name in names}
+
+    def photo(name: str) -> str:
+        stem = os.path.splitext(name)[0]
+        original = Path(_MIRRORED.sub("", stem))
+        repeated = _REPEATED.fullmatch(original.name)
+        if not repeated and original.parent.name == "ibug":
+            repeated = _REPEATED_IN_IBUG.fullmatch(original.name)
+        return repeated[1] if repeated else by_stem.get(original.as_posix(), name)
+
+    return list(map(photo, names))
+
+
+def _of_frame(photo: str, still: Still) -> str:
+    return photo if still.frame is None else f"{photo}, frame {still.frame}"
+
+
+def _subset(name: str) -> str:
+    return next((_SUBSETS[folder] for folder in reversed(name.lower().split("/")) if folder in _SUBSETS), "")

@@ -51,6 +51,14 @@ def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) 
     return image
 
 
+def over_white(image: Real[Array, "height width 4"]) -> Float[Array, "height width"]:
+    """An RGBA image laid over white, in grey. A fourth channel of zeros is taken for padding."""
+    grey, alpha = _grey(image), image[..., 3].astype(jnp.float32)
+    opaque, white = jax.lax.stop_gradient((alpha.max(), jnp.maximum(alpha.max(), grey.max())))
+    clear = (opaque - alpha) / jnp.where(opaque > 0, opaque, 1)
+    return grey + clear * (white - grey)
+
+
 def average_pool(image: Float[Array, "height width *channels"], factor: int) -> Array:
     """Shrinks by a whole factor. Pixel i of the result lies at `factor * i + (factor − 1) / 2`."""
     height, width = (side // factor * factor for side in image.shape[:2])

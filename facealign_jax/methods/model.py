@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
-from facealign_jax.geometry.crops import quick_mean
+from facealign_jax.geometry.crops import over_white, quick_mean
 from facealign_jax.geometry.head_pose import factorise_face, pose_angles
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity
@@ -169,7 +169,7 @@ def _as_image(image: ArrayLike) -> Array:
     array = jnp.asarray(image)
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
         raise ValueError(f"image must be [H, W] or [H, W, 1, 3 or 4], not {array.shape}; batch with jax.vmap")
-    return array
+    return over_white(array) if array.shape[2:] == (4,) else array
 
 
 def _as_coordinates(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:

@@ -4,18 +4,16 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 from jaxtyping import ArrayLike
 
 from facealign_jax.datasets.boxes import check_box_in_image, checked_box
-from facealign_jax.datasets.images import as_grey_or_rgb, read_image
-from facealign_jax.errors import InputError, attempt
+from facealign_jax.errors import InputError, attempt, raise_first
+from facealign_jax.media.stills import Photo, Still, as_image
 from facealign_jax.methods.model import Model
 from facealign_jax.photos.cutouts import Cutout, Face, PathLike, as_model, cut_out, predict_in_batches
 from facealign_jax.photos.detectors import MIN_FACE, load_detector
 from facealign_jax.threads import map_ahead
 
-Photo = PathLike | ArrayLike
 Boxes = Iterable[ArrayLike]
 
 # Low, because a hard face that is roughly aligned is still worth having.
@@ -34,7 +32,7 @@ def align(
     """The faces in a photo, or an empty list. Bad input raises `InputError`.
 
     Args:
-        photo: A path, or a grey or RGB(A) array.
+        photo: A path, bytes, a binary file, a PIL image, or a grey or RGB(A) array.
         model: A loaded model, or what `load` takes.
         detector: `"yunet"`, `"haar"`, or the path of YuNet's ONNX file.
         boxes: The faces' boxes, in place of the detector's. Each gives a face, whatever its confidence.
@@ -42,7 +40,7 @@ def align(
         min_confidence: Detections whose alignment has less confidence are dropped.
     """
     loaded = as_model(model)
-    faces = (cutout.predict(loaded) for cutout in _cut_faces(photo, boxes, detector, min_face))
+    faces = (cutout.predict(loaded) for cutout in raise_first(_cut_faces(photo, boxes, detector, min_face)))
     return [face for face in faces if boxes is not None or face.confidence >= min_confidence]
 
 
@@ -59,7 +57,19 @@ def align_many(
 
     `boxes` has a list for each photo. A bad photo yields its error, so that the rest are still done.
     """
-    loaded = as_model(model)
+    for faces in align_by_face(photos, as_model(model), detector, boxes, min_face, min_confidence):
+        yield faces if isinstance(faces, InputError) else attempt(raise_first, faces)
+
+
+def align_by_face(
+    photos: Iterable[Photo],
+    model: Model,
+    detector: PathLike,
+    boxes: Iterable[Boxes] | None,
+    min_face: float,
+    min_confidence: float,
+) -> Iterator[list[Face | InputError] | InputError]:
+    """As `align_many`, but the error of a bad box takes the place of its face alone."""
     if boxes is None:
         load_detector(os.fspath(detector))  # once, and not in each thread or as each photo's error
 
@@ -67,34 +77,32 @@ def align_many(
     by_photo, ahead = itertools.tee(
         map_ahead(lambda job: attempt(_cut_faces, *job, detector, min_face), jobs)
     )
-    results = predict_in_batches(
-        loaded, (each for found in ahead if isinstance(found, list) for each in found)
+    cutouts = (
+        each for found in ahead if isinstance(found, list) for each in found if isinstance(each, Cutout)
     )
+    results = predict_in_batches(model, cutouts)
     for found in by_photo:
         if isinstance(found, InputError):
             yield found
             continue
-        faces = [cutout.face(next(results)) for cutout in found]
-        yield [face for face in faces if boxes is not None or face.confidence >= min_confidence]
+        faces = [each.face(next(results)) if isinstance(each, Cutout) else each for each in found]
+        yield (
+            faces if boxes is not None else [f for f in raise_first(faces) if f.confidence >= min_confidence]
+        )
 
 
-def as_image(photo: Photo, colour: bool = True) -> np.ndarray:
-    """8-bit grey or RGB pixels, from a path or an array."""
-    return (
-        read_image(photo, colour)
-        if isinstance(photo, str | os.PathLike)
-        else as_grey_or_rgb(np.asarray(photo))
-    )
-
-
-def _cut_faces(photo: Photo, boxes: Boxes | None, detector: PathLike, min_face: float) -> list[Cutout]:
+def _cut_faces(
+    photo: Photo, boxes: Boxes | None, detector: PathLike, min_face: float
+) -> list[Cutout | InputError]:
     if not 0 < min_face <= 1:
         raise InputError(f"the smallest face is a share of the photo's long side, up to 1, not {min_face}")
     image = as_image(photo, colour=boxes is None)
     if boxes is None:
         return [cut_out(image, box) for box in load_detector(os.fspath(detector))(image, min_face)]
-    name = photo if isinstance(photo, str | os.PathLike) else "the image"
-    checked = [checked_box(box, name) for box in boxes]
-    for box in checked:
-        check_box_in_image(box, image, name)
-    return [cut_out(image, box) for box in checked]
+    name = photo if isinstance(photo, str | os.PathLike | Still) else "the image"
+
+    def cut(values: ArrayLike) -> Cutout:
+        check_box_in_image(box := checked_box(values, name), image, name)
+        return cut_out(image, box)
+
+    return [attempt(cut, box) for box in boxes]

@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import BUILT_IN
 from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.photos.align import Photo, as_image
+from facealign_jax.media.stills import Photo, as_image
 
 CHIP_PX = 112
 MAX_CHIP_PX = 4096

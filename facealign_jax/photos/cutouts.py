@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from facealign_jax.datasets.images import Window, cut_window
 from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX
+from facealign_jax.media.windows import Window, cut_window
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
 from facealign_jax.model_files import bundled_names, load
 from facealign_jax.photos.programs import traced_once

@@ -9,14 +9,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from facealign_jax.datasets.images import to_grey
 from facealign_jax.errors import InputError
+from facealign_jax.media.pixels import to_grey
 from facealign_jax.photos.yunet_weights import fetch_yunet
 
 # From an 8-bit grey or RGB image, and the smallest face as a share of its long side, to `[faces, 4]` boxes.
 Detector = Callable[[np.ndarray, float], np.ndarray]
 
 MIN_FACE = 0.02
+# Grey levels that nine tenths of an image stay under.
+_DARK, _WELL_LIT = 64, 200
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ class YuNet:
         sizes = [detailed]
         if max(detailed.shape[:2]) > self._CLOSE_UP_SIDE:
             sizes.append(_shrink(detailed, self._CLOSE_UP_SIDE))
+        sizes = [exposure for shrunk in sizes for exposure in _exposures(shrunk)]
         found = [self._detect(shrunk) for shrunk in sizes]
         boxes = np.concatenate([_in_image(f[:, :4], s, image) for f, s in zip(found, sizes, strict=True)])
         return _distinct(boxes, np.concatenate([faces[:, -1] for faces in found]))
@@ -88,8 +91,21 @@ class Haar:
     def __call__(self, image: np.ndarray, min_face: float) -> np.ndarray:
         shrunk = _shrink(to_grey(image), self._SMALLEST_PX / min_face)
         with self._lock:
-            faces, votes = self._cascade.detectMultiScale2(shrunk, scaleFactor=1.15, minNeighbors=3)
-        return _distinct(_in_image(np.reshape(faces, (-1, 4)), shrunk, image), np.ravel(votes))
+            found = [
+                self._cascade.detectMultiScale2(each, 1.15, minNeighbors=3) for each in _exposures(shrunk)
+            ]
+        rectangles = np.concatenate([np.reshape(faces, (-1, 4)) for faces, _ in found])
+        return _distinct(
+            _in_image(rectangles, shrunk, image), np.concatenate([np.ravel(v) for _, v in found])
+        )
+
+
+def _exposures(image: np.ndarray) -> list[np.ndarray]:
+    """The image and, if most of it is dark, a brighter copy. That alone would burn out a face in a spotlight."""
+    sample = image[::8, ::8]
+    lit = sample[sample > 0]  # black borders say nothing about the exposure
+    level = float(np.quantile(lit, 0.9)) if lit.size else _DARK
+    return [image] if level >= _DARK else [image, cv2.convertScaleAbs(image, alpha=_WELL_LIT / level)]
 
 
 def _shrink(image: np.ndarray, long_side: float) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Drawing landmarks on a photo."""
 
+import math
 from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
 from facealign_jax.datasets.face_boxes import extent
-from facealign_jax.datasets.images import box_size, cut_window
-from facealign_jax.photos.align import Photo, as_image
+from facealign_jax.media.stills import Photo, as_image
+from facealign_jax.media.windows import box_size, cut_window
 from facealign_jax.photos.cutouts import Face
 
 VISIBLE = (0, 255, 90)
@@ -19,13 +20,18 @@ _TILES_ACROSS = 8
 
 
 def draw(photo: Photo, faces: Iterable[Face]) -> np.ndarray:
-    """An 8-bit RGB copy of the photo with the faces' points: green, or magenta if probably hidden."""
+    """An 8-bit RGB copy of the photo with the faces' points: green, or magenta if probably hidden.
+
+    A face that has a track gets its number above it.
+    """
     image = as_image(photo)
     drawing = np.dstack([image] * 3) if image.ndim == 2 else image.copy()
     for face in faces:
         hidden = np.zeros(len(face.points), bool) if face.occlusion is None else face.occlusion > 0.5
         for points, colour in ((face.points[~hidden], VISIBLE), (face.points[hidden], HIDDEN)):
             _dots(drawing, points, max(1, box_size(face.box) / 100), colour)
+        if face.track is not None:
+            _label(drawing, str(face.track), face.box)
     return drawing
 
 
@@ -48,6 +54,17 @@ def contact_sheet(faces: Iterable[tuple[np.ndarray, np.ndarray, str]]) -> np.nda
     across = min(len(tiles), _TILES_ACROSS)
     tiles += [0 * tiles[0]] * (-len(tiles) % across)
     return np.vstack([np.hstack(tiles[start : start + across]) for start in range(0, len(tiles), across)])
+
+
+def _label(drawing: np.ndarray, text: str, box: np.ndarray) -> None:
+    """Writes on a black tag above the box's corner, or as near as the picture allows."""
+    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(0.4, box_size(box) / 160)
+    thickness = math.ceil(1.5 * scale)
+    size = np.add(cv2.getTextSize(text, font, scale, thickness)[0], 4 * thickness)
+    corner = np.clip(box[:2] - [0, 1.5 * size[1]], 0, np.maximum(drawing.shape[1::-1] - size, 0)).astype(int)
+    cv2.rectangle(drawing, corner.tolist(), (corner + size).tolist(), (0, 0, 0), cv2.FILLED)
+    start = corner + np.array([2 * thickness, size[1] - 2 * thickness])
+    cv2.putText(drawing, text, start.tolist(), font, scale, (255, 255, 255), thickness, cv2.LINE_AA)
 
 
 def _dots(drawing: np.ndarray, points: np.ndarray, radius: float, colour: tuple[int, int, int]) -> None:

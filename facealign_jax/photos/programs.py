@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import glob
 import hashlib
 import os
+import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,22 @@ def keep_programs() -> None:
             _folder().mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(_folder()))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+            _discard_torn_entries()
+
+
+def _discard_torn_entries() -> None:
+    """JAX warns of an entry that it can't read, and never replaces it. Once that is deleted, it writes anew."""
+    show = warnings.showwarning
+
+    def showwarning(message: Warning | str, *arguments: Any, **named: Any) -> None:
+        if not (torn := re.match(r"Error \w+ persistent compilation cache entry for '(.+?)'", str(message))):
+            return show(message, *arguments, **named)
+        with contextlib.suppress(OSError):
+            for entry in _folder().glob(f"{glob.escape(torn[1])}-*"):
+                entry.unlink()
+
+    warnings.filterwarnings("always", r"Error \w+ persistent compilation cache entry")
+    warnings.showwarning = showwarning
 
 
 def traced_once(function: Any, *arguments: Any, **named: Any) -> Callable[..., Any]:

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from facealign_jax.datasets.face_boxes import extent
-from facealign_jax.datasets.images import box_size
+from facealign_jax.media.stills import as_image
+from facealign_jax.media.windows import box_size
 from facealign_jax.methods.model import Model, head_pose
-from facealign_jax.photos.align import MIN_CONFIDENCE, align, as_image
+from facealign_jax.photos.align import MIN_CONFIDENCE, align
 from facealign_jax.photos.cutouts import Face, PathLike, as_model, cut_out
 from facealign_jax.photos.detectors import MIN_FACE
 

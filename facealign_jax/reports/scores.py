@@ -65,7 +65,7 @@ def score(model: Model, faces: list[AnnotatedFace]) -> Scores:
     if not usable.all():
         log.warning("%d of %d faces are left out, as their eyes aren't annotated", sum(~usable), len(faces))
     faces, aligned = list(itertools.compress(faces, usable)), []
-    results = align_many([face.image for face in faces], model, boxes=[[face.box] for face in faces])
+    results = align_many([face.still for face in faces], model, boxes=[[face.box] for face in faces])
     for result in tqdm(results, total=len(faces), unit="face", leave=False, disable=None):
         if isinstance(result, InputError):  # a score over fewer faces would mislead
             raise result

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from facealign_jax.datasets.faces import read_faces
-from facealign_jax.datasets.images import box_size, cut_window, read_image
 from facealign_jax.errors import InputError
 from facealign_jax.files import replacing
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
+from facealign_jax.media.windows import box_size, cut_window
 from facealign_jax.methods.model import Model, predict
 from facealign_jax.methods.samples import map_rows
 
@@ -102,7 +102,7 @@ def faces_to_time(data: Path, limit: int | None) -> Faces:
         raise InputError(f"{data}: dlib's predictor needs faces with 68 points")
     for index in np.linspace(0, len(faces) - 1, min(limit or len(faces), len(faces)), dtype=int):
         face = faces[index]
-        window = cut_window(read_image(face.image), face.box, _IMAGE_PX, context=1.5)
+        window = cut_window(face.still.read(), face.box, _IMAGE_PX, context=1.5)
         rows.append((window.pixels, window.from_image(face.box), window.from_image(face.points)))
     return Faces(*map(np.stack, zip(*rows, strict=True)))
 

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from facealign_jax.datasets.faces import AnnotatedFace, read_faces
-from facealign_jax.datasets.images import read_image
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import BIOID_20
 from facealign_jax.geometry.metrics import cumulative_errors
@@ -52,7 +51,7 @@ def _detected(faces: list[AnnotatedFace], detector: Detector) -> list[AnnotatedF
         middle = face.points.mean(0)
         boxes = (
             box
-            for box in detector(read_image(face.image), 0.05)
+            for box in detector(face.still.read(), 0.05)
             if np.all((box[:2] < middle) & (middle < box[2:]))
         )
         if (box := next(boxes, None)) is not None:

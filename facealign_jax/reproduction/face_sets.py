@@ -9,7 +9,6 @@ import numpy as np
 from facealign_jax.datasets.backdrops import pick_backdrop
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.datasets.images import read_image
 from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX, canvas_frame, draw_canvas
 from facealign_jax.geometry.occluders import paste_occluder
 from facealign_jax.photos.cutouts import cut_out
@@ -30,7 +29,7 @@ class FaceSet(NamedTuple):
 
 def face_set(faces: list[AnnotatedFace], seed: int = 0) -> FaceSet:
     def row(index: int) -> tuple[np.ndarray, ...]:
-        face, image = faces[index], read_image(faces[index].image)
+        face, image = faces[index], faces[index].still.read()
         window = cut_out(image, face.box).window
         canvas, truth = _canvas(window.pixels, window.from_image(face.box), window.from_image(face.points))
         backdrop = pick_backdrop(np.random.default_rng([seed, index]), image, [extent(face.points)], [])

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from facealign_jax.datasets.csv_files import csv_rows
 from facealign_jax.datasets.faces import AnnotatedFace, read_faces
+from facealign_jax.datasets.tables import read_table
 from facealign_jax.errors import InputError
 from facealign_jax.files import replacing
 from facealign_jax.geometry.layouts import IBUG_68
@@ -61,10 +61,11 @@ class Lab:
 
     @functools.cached_property
     def really_occluded(self) -> np.ndarray | None:
-        """Which test faces `really_occluded.csv` lists in its first column, if the data has that file."""
+        """Which test faces `really_occluded.csv` lists, if the data has that file."""
         if not (listing := self.data / "really_occluded.csv").exists():
             return None
-        return np.isin([face.name for face in self.test], [cells[0] for _, cells in csv_rows(listing)[1]])
+        table = read_table(listing)
+        return np.isin([face.name for face in self.test], list(map(table.image_name, table.rows)))
 
     def yaws(self, faces: list[AnnotatedFace]) -> np.ndarray:
         shapes = np.stack([face.points for face in faces])

@@ -55,8 +55,9 @@ def named_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
-def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+def load_config(spec: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
     """The config `NAME[:variant]` or `FILE.py[:variant]`, with overrides such as `{"data.copies": 4}`."""
+    spec = str(spec)
     source, _, variant = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
     path = named_configs().get(source, Path(source))
     if path.suffix != ".py" or not path.is_file():
@@ -87,11 +88,27 @@ def check_config(config: ConfigDict) -> None:
                 raise InputError(f"config.{key} must be from {low} to {high}, not {value}")
             if name in _MULTIPLES and value % _MULTIPLES[name]:
                 raise InputError(f"config.{key} must be a multiple of {_MULTIPLES[name]}, not {value}")
+    _check_keys(config)
     stage_settings(config)
     if "polish" in config:
         if config.polish.method != "sdm":
             raise InputError("config.polish must be a config of sdm")
+        _check_keys(config.polish)
         stage_settings(config.polish)
+
+
+def _check_keys(config: ConfigDict) -> None:
+    """A method needs the keys of its smallest named config, which leaves out the optional ones."""
+    if "method" not in config:
+        raise InputError(f"config.method must be one of {', '.join(METHODS)}")
+    needed = (
+        key for key, _ in _flatten(load_config(f"{config.method}:smoke")) if not key.startswith("confidence.")
+    )
+    if missing := sorted(set(needed) - dict(_flatten(config)).keys()):
+        raise InputError(
+            f"config.method is {config.method}, which needs config.{missing[0]} and this config lacks; "
+            f"start from --config {config.method}"
+        )
 
 
 def _override(config: ConfigDict, key: str, value: Any) -> None:

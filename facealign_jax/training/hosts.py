@@ -1,8 +1,29 @@
-"""Joining the processes of a run on several hosts."""
+"""Getting the hardware for a run: its platform, and its processes on several hosts."""
+
+import os
+import signal
 
 import jax
 
 from facealign_jax.errors import InputError
+
+
+def choose_platform(platform: str) -> None:
+    """Tells JAX which backends to start. It must come before `join_hosts`."""
+    jax.config.update("jax_platforms", {"gpu": "cuda,cpu", "tpu": "tpu,cpu", "cpu": "cpu"}[platform])
+
+
+def require_platform(platform: str) -> None:
+    """Raises `InputError` unless JAX runs on this platform. It must come after `join_hosts`."""
+    try:
+        found = f"it found only the {jax.default_backend()}" if jax.default_backend() != platform else ""
+    except RuntimeError as error:
+        found = str(error)
+    if found:
+        extra = "cuda" if platform == "gpu" else platform
+        raise InputError(
+            f"--platform {platform}: JAX has no {platform.upper()} ({found}); check the driver and the {extra} extra"
+        )
 
 
 def join_hosts(cluster: bool, coordinator: str | None, processes: int | None, process: int | None) -> None:
@@ -18,6 +39,9 @@ def join_hosts(cluster: bool, coordinator: str | None, processes: int | None, pr
         raise InputError(f"--coordinator takes HOST:PORT, not {coordinator}")
     try:
         # Left alone, the coordinator would listen on every interface.
-        jax.distributed.initialize(coordinator, processes, process, coordinator_bind_address=coordinator)
+        address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator
+        jax.distributed.initialize(coordinator, processes, process, coordinator_bind_address=address)
     except ValueError as error:
         raise InputError(f"can't join the other hosts: {error}") from error
+    # JAX now catches SIGTERM for a pre-emption protocol. A run resumes from its checkpoints, so it can just end.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)

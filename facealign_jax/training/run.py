@@ -30,11 +30,11 @@ log = logging.getLogger(__name__)
 
 def train(
     config: ConfigDict,
-    data: Path,
-    workdir: Path,
-    backgrounds: Path | None = None,
-    cache: Path | None = None,
-    scheme_file: Path | None = None,
+    data: str | Path,
+    workdir: str | Path,
+    backgrounds: str | Path | None = None,
+    cache: str | Path | None = None,
+    scheme_file: str | Path | None = None,
     only: list[AnnotatedFace] | None = None,
 ) -> Path:
     """Trains on all devices, or resumes the run in `workdir`, and returns the model file's path.
@@ -49,6 +49,10 @@ def train(
         only: These of the data set's faces, in place of all its training faces.
     """
     check_config(config)
+    data, workdir = Path(data), Path(workdir)
+    backgrounds, cache, scheme_file = (
+        Path(path) if path else None for path in (backgrounds, cache, scheme_file)
+    )
     everyone = only or read_faces(data, "train")
     scheme = choose_scheme(np.stack([face.points for face in everyone]), scheme_file)
     _run(config, workdir, everyone, scheme, background_files(data, backgrounds), cache or workdir / "cache")
@@ -104,6 +108,7 @@ def _run(
 
         journal.report(0, split)
         model = fit(Job(config, scheme, mean_shape, shapes, split, draw, journal, helper, _learned_view))
+        journal.check_improvement()
         if jax.process_index() == 0:
             save(model, workdir / MODEL_FILE)
             log.info("wrote %s", workdir / MODEL_FILE)

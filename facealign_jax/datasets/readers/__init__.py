@@ -1,60 +1,63 @@
 """One module a format. Each yields an `Annotation` a face, or an `InputError` in place of a bad one."""
 
-import collections
-import re
-from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
 
-from facealign_jax.datasets.readers import coco, dlib_xml, helen, plain_csv, pts, wflw
-from facealign_jax.datasets.readers.annotation import Annotation, Entries
+from facealign_jax.datasets.readers import coco, dlib_xml, helen, labelme, plain_csv, pts, wflw
+from facealign_jax.datasets.readers.annotation import Annotation
+from facealign_jax.datasets.tables import TABLE_SUFFIXES
 from facealign_jax.errors import InputError, attempt
-from facealign_jax.files import visible_files
+from facealign_jax.files import list_folder
 
-_LISTS: dict[str, Callable[[Path], Entries]] = {
-    ".xml": dlib_xml.read,
-    ".json": coco.read,
-    ".txt": wflw.read,
-    ".csv": plain_csv.read,
-}
-# Words that hold "test" or "train" by chance. Any other match counts, so that `helentest` isn't trained on.
-_FALSE_FRIENDS = re.compile("latest|contest|protest|constrain")
+# Formats with a file for each face or image, and those that list many images in one file.
+_LOOSE = {pts: ".pts", labelme: ".json", helen: ".txt"}
+_LISTS = {".xml": dlib_xml, ".json": coco, ".txt": wflw} | dict.fromkeys(TABLE_SUFFIXES, plain_csv)
 
 
-def read_annotations(path: Path, purpose: str = "") -> Entries:
-    """The faces in a list file or a folder. Among a folder's lists, `purpose` picks those named for it."""
+class Source(NamedTuple):
+    """One list file, or all the loose files of one format below the folder `root`."""
+
+    reader: ModuleType
+    root: Path
+    files: list[Path]
+
+    @property
+    def is_list(self) -> bool:
+        return self.reader not in _LOOSE
+
+    @property
+    def argument(self) -> str:
+        """What names it outright on the command line."""
+        return str(self.files[0]) if self.is_list else f"'{self.root / ('*' + _LOOSE[self.reader])}'"
+
+    def read(self) -> list[Annotation | InputError]:
+        arguments = self.files if self.is_list else (self.root, self.files)
+        entries = attempt(lambda: list(self.reader.read(*arguments)))
+        return [entries] if isinstance(entries, InputError) else entries
+
+
+def find_sources(path: Path) -> list[Source]:
+    """The annotations in a folder, the file that is named, or the loose files of a pattern such as `DIR/*.pts`."""
     if path.is_file():
-        yield from _read_list(path)
-    elif not path.is_dir():
+        reader = _reader_of(path) or _LISTS.get(path.suffix.lower())
+        if reader is None:
+            raise InputError(f"{path}: give a folder, or a list in one of {', '.join(_LISTS)}")
+        return [Source(reader, path.parent, [path])]
+    root = path.parent if path.stem == "*" else path
+    if not root.is_dir():
         raise InputError(f"{path}: no such data folder or file")
-    elif files := visible_files(path, ".pts"):
-        yield from pts.read(path, files)
-    elif files := [file for file in visible_files(path, ".txt") if helen.recognises(file)]:
-        yield from helen.read(path, files)
-    else:
-        for file in _lists_for(path, purpose):
-            yield from _read_list(file)
+    files: dict[ModuleType, list[Path]] = {}
+    for file in list_folder(root).files:
+        if reader := _reader_of(file):
+            files.setdefault(reader, []).append(file)
+    loose = [Source(reader, root, files.pop(reader)) for reader in _LOOSE if reader in files]
+    if root != path:
+        return [source for source in loose if _LOOSE[source.reader] == path.suffix.lower()]
+    return loose + [Source(reader, root, [file]) for reader, lists in files.items() for file in lists]
 
 
-def _read_list(file: Path) -> Iterator[Annotation | InputError]:
-    if file.suffix.lower() not in _LISTS:
-        raise InputError(f"{file}: give a folder, or a list in one of {', '.join(_LISTS)}")
-    entries = attempt(lambda: list(_LISTS[file.suffix.lower()](file)))
-    yield from [entries] if isinstance(entries, InputError) else entries
-
-
-def _lists_for(folder: Path, purpose: str) -> list[Path]:
-    by_purpose = collections.defaultdict(list)
-    for file in visible_files(folder, *_LISTS):
-        is_note = file.suffix.lower() == ".txt" and not wflw.recognises(file)
-        if not is_note and not file.name.lower().endswith("boxes.csv"):
-            name = _FALSE_FRIENDS.sub("", str(file.relative_to(folder)).lower())
-            by_purpose["test" if "test" in name else "train" if "train" in name else ""].append(file)
-    if not purpose:
-        return [file for files in by_purpose.values() for file in files]
-    # A lone test list is never trained on unless it is named outright.
-    files = by_purpose[purpose] or by_purpose[""]
-    if len(files) > 1:
-        raise InputError(
-            f"{folder}: has several lists, such as {files[0].name} and {files[1].name}; name one"
-        )
-    return files
+def _reader_of(file: Path) -> ModuleType | None:
+    """By its content, so that notes, logs and box files are not taken for annotations."""
+    readers = (pts, labelme, coco, dlib_xml, wflw, plain_csv, helen)
+    return next((reader for reader in readers if attempt(reader.recognises, file) is True), None)

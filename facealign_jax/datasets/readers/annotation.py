@@ -1,13 +1,13 @@
 """What every reader gives, and the checks that they share."""
 
-import os
+import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from facealign_jax.errors import InputError
+from facealign_jax.media.stills import Still
 
 
 class Annotation(NamedTuple):
@@ -19,7 +19,7 @@ class Annotation(NamedTuple):
         image_size: The width and height that the annotating tool saw, if the format says.
     """
 
-    image: Path
+    still: Still
     points: np.ndarray
     where: str
     box: np.ndarray | None = None
@@ -46,19 +46,16 @@ def checked_points(values: Any, where: object) -> np.ndarray:
     return points
 
 
-def find_image(listing: Path, name: str, where: object, *folders: str) -> Path:
-    """A listed image: beside the list, or in one of the `folders` beside it or up to two levels above."""
-    name = name.strip().replace("\\", "/")
-    places = [f"{'../' * level}{folder}" for folder in folders for level in range(3)]
-    for place in (".", *places):
-        if os.path.isfile(image := os.path.normpath(listing.parent / place / name)):
-            return Path(image)
-    raise InputError(f"{where}: no image {name!r} beside the list")
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """An image's size as a list gives it. Tools that don't know it write 0 or nothing."""
+    try:
+        size = float(width), float(height)
+    except (TypeError, ValueError):
+        return None
+    return size if min(size) > 0 else None
 
 
-def text_lines(path: Path) -> list[tuple[int, str]]:
-    """The numbered lines that aren't blank."""
-    text = path.read_text("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path}: not text in UTF-8; save it as that")
-    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+def natural_order(label: str) -> tuple[str | int, ...]:
+    """A point's label as text and numbers in turn, so that 2 is 02 and sorts before 10."""
+    pieces = re.split(r"(\d+)", label.strip())
+    return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces))

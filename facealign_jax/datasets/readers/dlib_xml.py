@@ -1,12 +1,24 @@
 """dlib's XML: `<image>`s of `<box>`es of `<part>`s. A part that some boxes lack is missing from those."""
 
-import re
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 from facealign_jax.datasets.boxes import box_from_sizes
-from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points, find_image
+from facealign_jax.datasets.readers.annotation import (
+    Annotation,
+    Entries,
+    checked_points,
+    natural_order,
+    stated_size,
+)
+from facealign_jax.datasets.readers.image_search import find_image
+from facealign_jax.datasets.text import read_text
 from facealign_jax.errors import InputError, attempt
+from facealign_jax.media.stills import Still
+
+
+def recognises(file: Path) -> bool:
+    return file.suffix.lower() == ".xml" and "<part " in read_text(file).content
 
 
 def read(listing: Path) -> Entries:
@@ -24,11 +36,12 @@ def read(listing: Path) -> Entries:
             raise InputError(f"{where}: two parts have the same name")
         points = checked_points([parts.get(name, ("nan", "nan")) for name in names], where)
         corners = box_from_sizes([box.get(name) for name in ("left", "top", "width", "height")], where)
-        width, height = image.get("width", ""), image.get("height", "")
-        size = (int(width), int(height)) if width.isdecimal() and height.isdecimal() else None
+        size = stated_size(image.get("width"), image.get("height"))
         # dlib counts both the first and the last pixel in a box's width.
         corners[2:] -= 1
-        return Annotation(find_image(listing, image.get("file", ""), where), points, where, corners, size)
+        return Annotation(
+            Still(find_image(listing, image.get("file", ""), where)), points, where, corners, size
+        )
 
     for image in root.iter("image"):
         for number, box in enumerate(image.iter("box"), 1):
@@ -37,6 +50,4 @@ def read(listing: Path) -> Entries:
 
 
 def _name(part: ET.Element) -> tuple[str | int, ...]:
-    """Text and numbers in turn, so that 2 is 02 and sorts before 10."""
-    pieces = re.split(r"(\d+)", part.get("name", "").strip())
-    return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces))
+    return natural_order(part.get("name", ""))

@@ -1,29 +1,33 @@
-"""A CSV file of `image,x0,y0,x1,y1,...`, a face a row. An empty cell is a missing point."""
+"""A table of `image,x0,y0,x1,y1,...`, a face a row. An empty cell or `NA` is a missing point."""
 
-import re
 from pathlib import Path
 
-from facealign_jax.datasets.csv_files import csv_rows, row_values
-from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points, find_image
+from facealign_jax.datasets.boxes import box_columns, point_numbers, row_box
+from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points
+from facealign_jax.datasets.readers.image_search import find_image
+from facealign_jax.datasets.tables import TABLE_SUFFIXES, Row, read_columns, read_table
 from facealign_jax.errors import InputError, attempt
 
 
+def recognises(file: Path) -> bool:
+    """Whether it is a table of points in the image, and not of boxes or of 3D shapes."""
+    columns = read_columns(file) if file.suffix.lower() in (*TABLE_SUFFIXES, ".txt") else []
+    return len(point_numbers(columns)) > 2 and "z1" not in columns
+
+
 def read(listing: Path) -> Entries:
-    header, rows = csv_rows(listing)
-    numbers = sorted({int(name[1:]) for name in header if re.fullmatch(r"[xy]\d+", name)})
-    columns = ["image", *(f"{axis}{number}" for number in numbers for axis in "xy")]
-    if len(numbers) == 2:
-        raise InputError(f"{listing}: its columns stop at x1 and y1, so these are boxes and not points")
-    if not numbers or any(header.count(name) != 1 for name in columns):
-        raise InputError(
-            f"{listing}: the first line must name the columns image,x0,y0,x1,y1,..., with commas"
-        )
+    table = read_table(listing)
+    columns = [f"{axis}{number}" for number in point_numbers(table.columns) for axis in "xy"]
+    box = box_columns(table)
+    if box and len(columns) < 6:
+        raise InputError(f"{listing}: its columns stop at {box[-1]}, so these are boxes and not points")
+    if not (columns and table.has(*columns)):
+        raise InputError(f"{listing}: the header must name the columns image,x0,y0,x1,y1,...")
 
-    def annotation(cells: list[str], where: str) -> Annotation:
-        if len(cells) <= max(map(header.index, columns)):
-            raise InputError(f"{where}: {len(cells)} values under {len(header)} column names")
-        name, *values = row_values(header, cells, columns, where)
-        points = checked_points([value or "nan" for value in values], where)
-        return Annotation(find_image(listing, name, where), points, where)
+    def annotation(row: Row) -> Annotation:
+        points = checked_points(table.numbers(row, columns), row.where)
+        still = table.still(row, find_image(listing, table.image_name(row), row.where))
+        has_box = box and any(table.texts(row, box))
+        return Annotation(still, points, row.where, row_box(table, row, box) if has_box else None)
 
-    return (attempt(annotation, cells, f"{listing}, line {line}") for line, cells in rows)
+    return (attempt(annotation, row) for row in table.rows)

@@ -5,28 +5,36 @@ from pathlib import Path
 
 import numpy as np
 
-from facealign_jax.datasets.images import image_files
-from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points, text_lines
+from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points
+from facealign_jax.datasets.readers.image_search import ImagesByName
+from facealign_jax.datasets.text import text_lines
 from facealign_jax.errors import InputError, attempt
+from facealign_jax.media.stills import Still
+
+
+def recognises(file: Path) -> bool:
+    return file.suffix.lower() == ".pts"
 
 
 def read(folder: Path, files: list[Path]) -> Entries:
     """`a.pts` belongs to `a.jpg`, as do `a.jpg.pts` and, for further faces, `a.face2.pts` or `a_2.pts`."""
-    images = {key: image for image in image_files(folder) for key in (image.with_suffix(""), image)}
+    images = ImagesByName(folder)
 
     def annotation(file: Path) -> Annotation:
-        shared = file.with_name(re.sub(r"(?<=.)(\.face|_)\d+$", "", file.stem))
-        if not (image := images.get(file.with_suffix("")) or images.get(shared)):
-            raise InputError(f"{file}: no image of the same name beside it")
-        return Annotation(image, read_pts(file), str(file))
+        if image := images.find(file, file.stem, re.sub(r"(?<=.)(\.face|_)\d+$", "", file.stem)):
+            return Annotation(Still(image), read_pts(file), str(file))
+        page = re.fullmatch(r"(.+)\.frame(\d+)(\.face\d+)?", file.stem)
+        if page and (image := images.find(file, page[1])):
+            return Annotation(Still(image, int(page[2])), read_pts(file), str(file))
+        raise InputError(f"{file}: no image of the same name beside it")
 
     return (attempt(annotation, file) for file in files)
 
 
 def read_pts(path: Path) -> np.ndarray:
-    """0-based `[points, 2]`. The header and the braces may be missing."""
-    points, declared = [], None
-    for number, line in text_lines(path):
+    """0-based `[points, 2]`. The header and both braces may be missing."""
+    points, declared, lines = [], None, text_lines(path)
+    for number, line in lines:
         if header := re.match(r"(version|n_points)\s*:\s*(\d*)", line, re.IGNORECASE):
             declared = int(header[2]) if header[1].lower() == "n_points" and header[2] else declared
         elif values := line.strip("{} \t").split():
@@ -37,6 +45,8 @@ def read_pts(path: Path) -> np.ndarray:
             points.append((x, y))
     if declared not in (None, len(points)):
         raise InputError(f"{path}: the header says {declared} points, but there are {len(points)}")
+    if any("{" in line for _, line in lines) and "}" not in lines[-1][1]:
+        raise InputError(f"{path}: seems cut off, as it lacks its closing brace")
     return checked_points(points, path) - 1
 
 

@@ -1,0 +1,121 @@
+"""The files that `predict` makes for each input, named so that none collides with another or with an input."""
+
+import collections
+import hashlib
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from facealign_jax.datasets.readers.pts import format_pts
+from facealign_jax.errors import InputError, attempt
+from facealign_jax.files import SIGNATURE, replacing
+from facealign_jax.media.images import read_software
+from facealign_jax.media.stills import Still
+from facealign_jax.media.video import is_video, read_comment
+
+DRAWING_MARK, _CHIP_MARK = ".landmarks", ".chip"
+_LABEL = re.compile(r"(\.(face|frame|track)\d+)+$")
+# A drawing keeps its photo's format if that is one of these. The last three have no room for a signature.
+_UNSIGNED = (".bmp", ".pgm", ".ppm")
+_DRAWN_ALIKE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", *_UNSIGNED)
+_MAX_NAME_BYTES = 255
+
+
+class OutputNames:
+    """The inputs' folders are mirrored. Inputs whose outputs could share a name keep their extensions."""
+
+    def __init__(self, inputs: list[Path]) -> None:
+        whole = {path: Path(os.path.abspath(path)) for path in inputs}
+        depth = len(os.path.commonprefix([path.parent.parts for path in whole.values()]))
+        # On Windows, inputs on several drives get a folder for each.
+        names = {
+            path: Path(
+                *(re.sub(r"\W", "", part) if part == full.anchor else part for part in full.parts[depth:])
+            )
+            for path, full in whole.items()
+        }
+        claims = collections.Counter(claim for name in set(names.values()) for claim in _claims(name))
+        twins = collections.Counter(map(_folded, set(names.values())))
+
+        def stem(name: Path) -> Path:
+            if twins[_folded(name)] > 1:  # the output folder may not tell upper from lower case
+                return name.with_name(f"{name.name}~{_digest(name)}")
+            return name if any(claims[claim] > 1 for claim in _claims(name)) else name.with_suffix("")
+
+        self._stems = {path: stem(name) for path, name in names.items()}
+        self._inputs = {path.resolve() for path in inputs if _has_output_name(path)}
+
+    def drawing(self, folder: Path, source: Still) -> Path:
+        suffix = source.path.suffix if source.path.suffix.lower() in _DRAWN_ALIKE else ".png"
+        is_whole_video = is_video(source.path) and source.frame is None
+        return self._path(folder, source, DRAWING_MARK + (".mp4" if is_whole_video else suffix))
+
+    def chip(self, folder: Path, source: Still, label: str) -> Path:
+        return self._path(folder, source, f"{label}{_CHIP_MARK}.png")
+
+    def pts(self, folder: Path, source: Still, label: str) -> Path:
+        return self._path(folder, source, f"{label}.pts")
+
+    def _path(self, folder: Path, source: Still, ending: str) -> Path:
+        stem = self._stems[source.path]
+        ending = ("" if source.frame is None else f".frame{source.frame:06d}") + ending
+        if len(os.fsencode(stem.name + ending)) > _MAX_NAME_BYTES:
+            stem = stem.with_name(f"{os.fsencode(stem.name)[:200].decode(errors='ignore')}~{_digest(stem)}")
+        path = folder / f"{stem}{ending}"
+        if self._inputs and path.resolve() in self._inputs:
+            raise InputError(f"{path}: this input would be overwritten; write into another folder")
+        return path
+
+
+def face_label(index: int, track: int | None) -> str:
+    """What tells a face's files from those of the others in its picture."""
+    return f".track{track}" if track is not None else f".face{index + 1}" if index else ""
+
+
+def is_output(path: Path) -> bool:
+    """Whether this is one of our drawings or chips, and not a picture of the user's with such a name."""
+    if path.suffix.lower() in _UNSIGNED:
+        return path.stem.endswith(DRAWING_MARK)
+    return (
+        _has_output_name(path)
+        and attempt(read_comment if is_video(path) else read_software, path) == SIGNATURE
+    )
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    kind, exif = Image.registered_extensions()[path.suffix.lower()], Image.Exif()
+    exif[ExifTags.Base.Software] = SIGNATURE
+    options = {"quality": 95, "subsampling": 0} if kind == "JPEG" else {}
+    with replacing(path) as file:
+        Image.fromarray(pixels).save(file, kind, exif=exif, **options)
+
+
+def write_pts(path: Path, points: np.ndarray) -> None:
+    text = format_pts(points).encode()
+    if path.exists() and path.read_bytes() != text:
+        raise InputError(f"{path}: exists, and won't be overwritten, as it may be an annotation")
+    with replacing(path) as file:
+        file.write(text)
+
+
+def _has_output_name(path: Path) -> bool:
+    return path.stem.lower().endswith((DRAWING_MARK, _CHIP_MARK))
+
+
+def _claims(name: Path) -> set[str]:
+    """What its outputs' names may start with, or be mistaken for: `a.face2.jpg` claims `a` too."""
+    stem = _folded(name.with_suffix(""))
+    labels = found[0].split(".")[1:] if (found := _LABEL.search(stem)) else []
+    return {_folded(name), *(stem.rsplit(".", count)[0] for count in range(len(labels) + 1))}
+
+
+def _folded(name: Path) -> str:
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def _digest(name: Path) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:8]

@@ -1,0 +1,205 @@
+"""Decoding images as a viewer shows them."""
+
+import contextlib
+import functools
+import importlib.util
+import io
+import logging
+import os
+import struct
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image
+
+from facealign_jax.errors import InputError
+from facealign_jax.files import visible_files
+from facealign_jax.media.pixels import as_grey_or_rgb, to_grey
+
+ImageSource = str | os.PathLike[str] | bytes | bytearray | IO[bytes] | Image.Image
+
+_HEIC_SUFFIXES = (".heic", ".heif", ".hif")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".gif", ".webp", ".avif", *_HEIC_SUFFIXES),
+    *(".tif", ".tiff", ".bmp", ".tga", ".pbm", ".pgm", ".ppm", ".pnm"),
+)
+MAX_PIXELS = 170_000_000
+
+_DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+# In other formats, further images are previews, depth maps or layers.
+_PAGED_FORMATS = ("TIFF", "GIF", "PNG", "WEBP", "AVIF", "HEIF")
+# For each EXIF orientation, whether a viewer first mirrors the pixels, and its clockwise quarter turns.
+ORIENTATIONS = {1: (0, 0), 2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 3), 6: (0, 1), 7: (1, 1), 8: (0, 3)}
+
+# `_opened` has its own limit, just below the one at which Pillow refuses.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL.Image")
+
+log = logging.getLogger(__name__)
+
+
+def image_files(folder: Path) -> list[Path]:
+    return visible_files(folder, *IMAGE_SUFFIXES)
+
+
+def read_image(source: ImageSource, colour: bool = False, page: int | None = None) -> np.ndarray:
+    """8-bit grey `[H, W]` or RGB `[H, W, 3]`. `page` counts from 0, and matters only if there are several."""
+    with _opened(source) as image:
+        if not isinstance(source, Image.Image):
+            image.draft(
+                "RGB" if colour else "L", None
+            )  # a JPEG then skips the colours that grey doesn't need
+            if _is_paged(image) and page is not None:
+                image.seek(page)
+            elif len(pages := _page_numbers(image)) > 1:
+                log.warning("%s: only the first of its %d pages is read", _name(source), len(pages))
+        return _as_shown(image, colour)
+
+
+def page_numbers(path: Path) -> list[int]:
+    """The pages or animation frames of an image file."""
+    with _opened(path) as image:
+        return _page_numbers(image)
+
+
+def read_pages(path: Path) -> Iterator[tuple[int, np.ndarray]]:
+    """Each page's number and RGB pixels, in one pass over the file."""
+    with _opened(path) as image:
+        for page in _page_numbers(image):
+            image.seek(page)
+            yield page, _as_shown(image, colour=True)
+
+
+def stored_geometry(path: Path) -> tuple[int, tuple[int, int]]:
+    """The EXIF orientation, and the width and height before that is applied. It reads only the header."""
+    with _opened(path) as image:
+        tags = getattr(image, "tag_v2", {})  # for a TIFF, Pillow gives the turned size
+        width, height = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
+        return _orientation(image), (tags.get(width, image.width), tags.get(height, image.height))
+
+
+def read_software(path: Path) -> str | None:
+    """The program that made the image, as its EXIF says."""
+    with _opened(path) as image:
+        return image.getexif().get(ExifTags.Base.Software)
+
+
+@contextlib.contextmanager
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
+    """Opens an image, and turns whatever its decoding raises into an `InputError`."""
+    name = _name(source)
+    try:
+        with contextlib.ExitStack() as stack:
+            image = _open(source, stack)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name}: larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except Image.UnidentifiedImageError as error:
+        if name.lower().endswith(_HEIC_SUFFIXES) and not _has_heic():
+            raise InputError(
+                f'{name}: HEIC needs the heic extra: pip install "facealign-jax[heic]"'
+            ) from None
+        raise InputError(f"{name}: not an image in a format that can be read") from error
+    except Exception as error:  # each of Pillow's decoders fails in a way of its own
+        raise InputError(
+            f"{name}: can't read the image: {getattr(error, 'strerror', '') or error}"
+        ) from error
+
+
+def _open(source: ImageSource, stack: contextlib.ExitStack) -> Image.Image:
+    """Opens it by a file object: given a path, Pillow maps a rotated TIFF's rows to the wrong width."""
+    _has_heic()
+    if isinstance(source, str | os.PathLike):
+        return Image.open(stack.enter_context(Path(source).open("rb")))
+    if isinstance(source, bytes | bytearray):
+        return Image.open(io.BytesIO(source))
+    if not isinstance(source, Image.Image):
+        return Image.open(source)
+    if source.format != "TIFF" or not (file := _undecoded_file(source)):
+        return source
+    image = Image.open(file)
+    image.seek(source.tell())
+    return image
+
+
+@functools.cache
+def _has_heic() -> bool:
+    """Registers the HEIC decoder, if it is installed."""
+    if found := importlib.util.find_spec("pillow_heif"):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    return bool(found)
+
+
+def _name(source: ImageSource) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return str(getattr(source, "name", "") or getattr(source, "filename", "") or "the image")
+
+
+def _undecoded_file(image: Image.Image) -> IO[bytes] | None:
+    return getattr(image, "fp", None) if getattr(image, "tile", None) else None
+
+
+def _is_paged(image: Image.Image) -> bool:
+    return image.format in _PAGED_FORMATS and getattr(image, "is_animated", False)
+
+
+def _page_numbers(image: Image.Image) -> list[int]:
+    pages = list(range(getattr(image, "n_frames", 1) if _is_paged(image) else 1))
+    if image.format != "TIFF":
+        return pages
+
+    def is_preview(page: int) -> bool:
+        image.seek(page)
+        return bool(image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1)
+
+    pages = [page for page in pages if not is_preview(page)] or [0]
+    image.seek(pages[0])
+    return pages
+
+
+def _as_shown(image: Image.Image, colour: bool) -> np.ndarray:
+    """The pixels in 8 bits, laid on a background if they have alpha, and turned by their orientation."""
+    pixels = as_grey_or_rgb(_decoded(image))
+    if image.format != "TIFF":  # which its decoders turn
+        # Only the tag is read. `ImageOps.exif_transpose` rewrites all the others, and fails on an odd one.
+        mirrored, turns = ORIENTATIONS[_orientation(image)]
+        pixels = np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, -turns))
+    if not colour:
+        return to_grey(pixels)
+    return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+
+
+def _decoded(image: Image.Image) -> np.ndarray:
+    """Grey, RGB or RGBA, at the file's own depth."""
+    if (file := _undecoded_file(image)) and _has_deep_colour(image):  # Pillow would keep only the high byte
+        file.seek(0)
+        page = image.tell()
+        data = np.frombuffer(file.read(), np.uint8)
+        decoded, pages = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, None, (page, page + 1))
+        if not decoded:
+            raise OSError("it is truncated or damaged")
+        return pages[0][..., [2, 1, 0, 3][: pages[0].shape[2]]]
+    if image.mode in _DEEP_MODES:
+        return np.asarray(image)
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    decoder, _, _, arguments = image.tile[0]  # type: ignore[attr-defined]
+    is_deep = arguments[1] > 255 if decoder == "ppm" else ";16" in str(arguments)
+    return is_deep and image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF", "PPM")
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, TypeError, ValueError, struct.error):  # viewers ignore broken EXIF too
+        return 1
+    return int(orientation) if orientation in ORIENTATIONS else 1
