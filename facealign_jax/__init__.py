@@ -8,7 +8,7 @@ from facealign_jax.photos.align import align, align_many
 from facealign_jax.photos.chips import Chip, chip
 from facealign_jax.photos.cutouts import Face
 from facealign_jax.photos.drawing import draw
-from facealign_jax.photos.tracking import Tracker
+from facealign_jax.tracking.tracker import Tracker
 
 __all__ = [
     "Chip",

@@ -1,11 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+from facealign_jax.photos.tracking import steady
 from facealign_jax.photos.video import Video, writing_video
 from helpers import PORTRAIT_BOX, distance, rows
 
 import facealign_jax as fa
-from facealign_jax.photos.tracking import steady
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import dataclasses
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -53,16 +54,11 @@ def run(arguments: list[str]) -> int:
         raise InputError("--end must be after --start")
     if out := Path(FLAGS.out) if FLAGS.out else None:
         check_replaceable(out)
-    folders = {
-        name: Path(FLAGS[name].value) if FLAGS[name].value else None for name in ("draw", "pts", "crops")
-    }
-    options = Options(
-        **{field.name: FLAGS[field.name].value for field in dataclasses.fields(Options)} | folders
-    )
+    values: dict[str, Any] = {field.name: FLAGS[field.name].value for field in dataclasses.fields(Options)}
+    folders = {name: Path(values[name]) if values[name] else None for name in ("draw", "pts", "crops")}
+    options = Options(**values | folders)
     inputs = (
-        listed_inputs(Path(FLAGS.boxes))
-        if FLAGS.boxes
-        else found_inputs(paths, [*filter(None, folders.values())])
+        found_inputs(paths, [*filter(None, folders.values())]) if paths else listed_inputs(Path(FLAGS.boxes))
     )
 
     # What would fail for every input is refused before any work.

@@ -27,7 +27,7 @@ from facealign_jax.photos.align import align, align_by_face
 from facealign_jax.photos.chips import chip
 from facealign_jax.photos.cutouts import Face
 from facealign_jax.photos.drawing import draw
-from facealign_jax.photos.tracking import Tracker
+from facealign_jax.tracking.tracker import Tracker
 
 # An interrupted video is taken up at most this many frames before where it stopped.
 _CHECKPOINT_FRAMES = 100

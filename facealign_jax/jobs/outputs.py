@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import itertools
 import os
 import re
 import unicodedata
@@ -30,7 +31,8 @@ class OutputNames:
 
     def __init__(self, inputs: list[Path]) -> None:
         whole = {path: Path(os.path.abspath(path)) for path in inputs}
-        depth = len(os.path.commonprefix([path.parent.parts for path in whole.values()]))
+        levels = zip(*(path.parent.parts for path in whole.values()), strict=False)
+        depth = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
         # On Windows, inputs on several drives get a folder for each.
         names = {
             path: Path(

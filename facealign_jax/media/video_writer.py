@@ -7,7 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-import cv2
+import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
 from facealign_jax.errors import InputError
@@ -72,7 +72,7 @@ class _Writer:
         """Encodes the frame, and the sound up to it."""
         # Browsers need 4:2:0 colour, which needs even sides.
         height, width = frame.pixels.shape[:2]
-        pixels = cv2.copyMakeBorder(frame.pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        pixels = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         codec = self._video.codec_context
         if self._zero is None:
             self._zero = frame.time if self._start else -self._sound_lead

@@ -20,9 +20,8 @@ def require_platform(platform: str) -> None:
     except RuntimeError as error:
         found = str(error)
     if found:
-        extra = "cuda" if platform == "gpu" else platform
         raise InputError(
-            f"--platform {platform}: JAX has no {platform.upper()} ({found}); check the driver and the {extra} extra"
+            f"JAX has no {platform.upper()} here ({found}); check the driver, and JAX's plugin for it"
         )
 
 

@@ -127,7 +127,7 @@ class WorkdirJournal:
         if not last <= first:
             raise InputError(
                 f"{self._folder}: training failed: its validation error is {last:.2f}, worse than the mean "
-                f"shape's {first:.2f}, so no model is written; check the data with `facealign inspect`, or the config"
+                f"shape's {first:.2f}, so no model is written; inspect the data, and check the config"
             )
 
     def _write_curves(self) -> None:

@@ -25,7 +25,8 @@ def recognises(file: Path) -> bool:
 
 def read(listing: Path) -> Entries:
     """Reads `keypoints` and `bbox`, or COCO-WholeBody's `face_kpts` and `face_box`."""
-    text, images = read_text(listing).content, collections.defaultdict(list)
+    text = read_text(listing).content
+    images: dict[Any, list[dict[str, Any]]] = collections.defaultdict(list)
     try:
         content = json.loads(text)
         for image in content["images"]:

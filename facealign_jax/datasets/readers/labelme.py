@@ -84,7 +84,8 @@ def _faces_in(file: Path) -> Iterator[_Face]:
             groups[shape.get("group_id")].append(shape)
         for group, shapes in groups.items():
             where = str(file) if group is None else f"{file}, group {group}"
-            marks, rectangles = collections.defaultdict(list), []
+            marks: dict[Label, list[Any]] = collections.defaultdict(list)
+            rectangles = []
             for shape in shapes:
                 points = np.array(shape["points"], float).reshape(-1, 2)
                 if shape.get("shape_type") == "rectangle":  # drawn from any corner

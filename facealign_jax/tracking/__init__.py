@@ -1,0 +1,1 @@
+"""Following faces through the frames of a video."""

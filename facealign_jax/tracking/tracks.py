@@ -1,0 +1,140 @@
+"""Tracks, and deciding by motion and appearance which face belongs to which."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from facealign_jax.datasets.face_boxes import extent
+from facealign_jax.media.windows import box_size
+from facealign_jax.photos.cutouts import Face
+from facealign_jax.tracking.appearance import distances, is_partly_unchanged
+
+# Gaps are in face sizes. Faces this near one another may overlap, which spoils their appearance and motion.
+CROWDED_GAP = 1.1
+_RETURN_GAP = 1.5
+_ON_COURSE_GAP = 0.4
+# In frames: for how long a hidden or crowded face is expected to keep its velocity.
+_COAST_FOR = 40
+# Distances between patches: a new view of a face; the most at which a face is the same person's; and the most
+# at which it still may be, if it is where that person should be by now.
+_NEW_VIEW, SAME_PERSON, MAYBE_SAME_PERSON = 0.5, 0.9, 1.3
+_MOST_VIEWS = 12
+# If another lost track's cost is this close to the best, the face is given to neither.
+_DOUBT = 0.1
+
+
+class Sighting(NamedTuple):
+    """A face in this frame. `origin` is the track from whose points it was refined, if it was."""
+
+    face: Face
+    patch: np.ndarray
+    origin: int | None
+
+
+@dataclasses.dataclass
+class Track:
+    """One person. `views`, `anchor` and `velocity` are learned only while no other face is near.
+
+    Attributes:
+        points: The last estimate, made in the frame `seen`.
+        shown: Its smoothed form, which never feeds back.
+        views: Patches of the face: some that differ from one another, and then the latest.
+        anchor: The face's centre in the frame `anchored`.
+        velocity: In pixels a frame.
+    """
+
+    points: np.ndarray
+    shown: np.ndarray
+    seen: int
+    views: np.ndarray
+    anchor: np.ndarray
+    anchored: int
+    velocity: np.ndarray
+
+    @classmethod
+    def starting(cls, sighting: Sighting, frame: int) -> "Track":
+        points, views = sighting.face.points, np.stack([sighting.patch] * 2)
+        return cls(points, points, frame, views, points.mean(0), frame, np.zeros(2, np.float32))
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Track":
+        arrays = {
+            name: np.array(value, np.float32) for name, value in fields.items() if isinstance(value, list)
+        }
+        return cls(**fields | arrays)
+
+    def expected(self, frame: int) -> np.ndarray:
+        """Its points, if it has kept its course since it was last clear of other faces."""
+        centre = self.anchor + min(frame - self.anchored, _COAST_FOR) * self.velocity
+        return self.points + (centre - self.points.mean(0))
+
+    def update(self, sighting: Sighting, frame: int, is_crowded: bool) -> None:
+        self.points, self.seen = sighting.face.points, frame
+        if is_crowded and frame - self.anchored < _COAST_FOR and self.velocity.any():
+            return
+        centre = self.points.mean(0)
+        velocity = (centre - self.anchor) / (frame - self.anchored)
+        self.velocity = (self.velocity + velocity) / 2 if self.velocity.any() else velocity
+        self.anchor, self.anchored = centre, frame
+        is_new = distances(self.views[:-1], sighting.patch).min() > _NEW_VIEW
+        self.views = np.stack([*self.views[:-1], *[sighting.patch] * (1 + int(is_new))][-_MOST_VIEWS:])
+
+
+def gap(points: np.ndarray, others: np.ndarray) -> float:
+    """The mean distance between two shapes, in sizes of the second."""
+    return float(np.linalg.norm(points - others, axis=1).mean()) / max(box_size(extent(others)), 1)
+
+
+def is_crowded(sighting: Sighting, sightings: list[Sighting]) -> bool:
+    points, others = sighting.face.points, (each.face.points for each in sightings if each is not sighting)
+    return any(min(gap(points, other), gap(other, points)) < CROWDED_GAP for other in others)
+
+
+def assign(
+    sightings: list[Sighting], tracks: dict[int, Track], frame: int, tolerance: float
+) -> dict[int, int]:
+    """For each sighting's index, its track, if that is clear. The cheapest pairs are taken first.
+
+    `tolerance` is the most by which a face that is followed from the last frame may have changed in appearance.
+    """
+    crowded = [is_crowded(sighting, sightings) for sighting in sightings]
+    pairs = (
+        ((index, number), _cost(sighting, number, track, frame, tolerance, crowded[index]))
+        for index, sighting in enumerate(sightings)
+        for number, track in tracks.items()
+    )
+    costs = {pair: cost for pair, cost in pairs if cost is not None}
+    assigned: dict[int, int] = {}
+    while costs:
+        index, number = best = min(costs, key=costs.__getitem__)
+        rivals = [cost for pair, cost in costs.items() if pair[0] == index and pair != best]
+        is_clear = sightings[index].origin is not None or min(rivals, default=np.inf) > costs[best] + _DOUBT
+        if is_clear:
+            assigned[index] = number
+        costs = {
+            (i, n): cost for (i, n), cost in costs.items() if i != index and not (is_clear and n == number)
+        }
+    return assigned
+
+
+def _cost(
+    sighting: Sighting, number: int, track: Track, frame: int, tolerance: float, crowded: bool
+) -> float | None:
+    """How badly the face fits the track in appearance and course, or `None` if it can't be that person."""
+    points, is_followed = sighting.face.points, sighting.origin == number
+    off_course, moved = gap(points, track.expected(frame)), gap(points, track.points)
+    if min(off_course, moved) > _RETURN_GAP:
+        return None
+    unlike = float(distances(track.views, sighting.patch).min())
+    limit = tolerance if track.seen == frame - 1 else SAME_PERSON
+    if frame - track.anchored <= _COAST_FOR and (off_course < _ON_COURSE_GAP or is_followed):
+        if crowded:  # a face that another half covers looks like neither
+            limit = np.inf
+        elif track.seen > track.anchored:  # it comes out of a crowd, where its changes went unseen
+            limit = MAYBE_SAME_PERSON
+    if unlike > limit and not (
+        moved < _ON_COURSE_GAP and is_partly_unchanged(track.views[-1], sighting.patch)
+    ):
+        return None
+    return unlike + min(off_course, _RETURN_GAP) / 2 - _DOUBT * is_followed
