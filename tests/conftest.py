@@ -43,6 +43,22 @@ def portrait_points(portrait):
 
 
 @pytest.fixture(scope="session")
+def scene(portrait):
+    """The face is 92 px wide."""
+    return cv2.resize(portrait[:440], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+
+@pytest.fixture(scope="session")
+def yunet(shared):
+    return next((shared / "detector").glob("*.onnx"))
+
+
+@pytest.fixture(params=["haar", "yunet"])
+def detector(request):
+    return "haar" if request.param == "haar" else request.getfixturevalue("yunet")
+
+
+@pytest.fixture(scope="session")
 def toy_faces(tmp_path_factory, portrait, portrait_points):
     """23 sheared copies of the portrait with their points, in a plain folder."""
     folder, rng = tmp_path_factory.mktemp("toy") / "faces", np.random.default_rng(0)

@@ -2,19 +2,24 @@ import json
 import os
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import jax
+import jax.experimental
 import matplotlib.cbook
 import numpy as np
 
 # Most tests spend their time compiling, and these flags make that several times quicker.
 QUICK_EMITTERS = "--xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 UNOPTIMISED = f"--xla_backend_optimization_level=0 {QUICK_EMITTERS}"
+enable_x64 = (jax if jax.__version_info__ >= (0, 8) else jax.experimental).enable_x64
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared/data"
 PORTRAIT = Path(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+PREDICT = ("predict", "--model", "sdm", "--detector", "haar")
 PORTRAIT_BOX = np.float32([172, 150, 355, 335])
 # Read off the picture by a model, and good to a few pixels.
 PORTRAIT_PUPILS = np.float32([[222, 192], [305, 188]])
@@ -23,6 +28,27 @@ PORTRAIT_PUPILS = np.float32([[222, 192], [305, 188]])
 def write_pts(path, points):
     lines = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in points)
     path.write_text(f"version: 1\nn_points:  {len(points)}\n{{\n{lines}}}\n")
+
+
+def write_video(path, frames, times=None, codec="libx264", sound=0, aspect=1, **options):
+    """RGB frames at these times, or at 25 a second, with so many seconds of a tone that starts after the first."""
+    with av.open(str(path), "w", options=options) as container:
+        video = container.add_stream(codec, 25, {"crf": "16", "g": "10"}, bit_rate=4_000_000)
+        video.height, video.width = frames[0].shape[:2]
+        video.pix_fmt = "yuv444p" if video.width % 2 else "yuv420p"
+        video.codec_context.sample_aspect_ratio = Fraction(aspect)
+        audio = container.add_stream("aac", 16_000, layout="mono") if sound else None
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, frame.time_base = round(25 * times[index]) if times else index, Fraction(1, 25)
+            container.mux(video.encode(frame))
+        container.mux(video.encode(None))
+        if audio:
+            seconds = np.arange(16_000 * sound, dtype="f4")[None] / 16_000
+            tone = av.AudioFrame.from_ndarray(np.sin(2000 * seconds) * (seconds > 1) / 2, "fltp", "mono")
+            tone.sample_rate, tone.pts = 16_000, 0
+            container.mux(audio.encode(tone) + audio.encode(None))
+    return path
 
 
 def distance(points, others):

@@ -5,12 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import PORTRAIT, PORTRAIT_PUPILS, ROOT, distance, pupils, rows, start_command
+from helpers import PORTRAIT, PORTRAIT_PUPILS, PREDICT, ROOT, distance, pupils, rows, start_command
 from PIL import Image
 
 from facealign_jax.datasets.faces import read_faces
-
-PREDICT = ("predict", "--model", "sdm", "--detector", "haar")
 
 
 def test_a_default_install_finds_faces_offline_and_says_how(tmp_path, monkeypatch):
@@ -50,7 +48,7 @@ def test_csv_and_pts_read_back_and_chips_come_with_their_transform(cli, tmp_path
     _, out, _ = cli(*PREDICT, ".", "--pts", ".", "--crops", "chips", "--crop_size", "64")
     assert cli(*PREDICT, ".", "--out", "faces.csv")[0] == 0
     assert all(line.startswith("./=") for line in (tmp_path / "faces.csv").read_text().splitlines()[1:])
-    for data in (tmp_path, tmp_path / "faces.csv"):
+    for data in (tmp_path / "*.pts", tmp_path / "faces.csv"):
         for row, face in zip(rows(out), read_faces(data, "test"), strict=True):
             assert face.name == row["image"] and distance(face.points, row["points"]) < 0.002
             assert Image.open(row["crop"]).size == (64, 64) and np.shape(row["crop_transform"]) == (2, 3)
@@ -99,6 +97,10 @@ def test_csv_and_pts_read_back_and_chips_come_with_their_transform(cli, tmp_path
         ("train --config sdm --data empty --workdir run --config.stages.feature=surf", "must be one of sift"),
         ("train --config sdm --data empty --workdir run --config.stages.reach=1,2", "has 2 values"),
         ("train --config sdm --data empty --workdir run --process 1", "several hosts need"),
+        ("train --config sdm --data empty --workdir run --config.method=cfss", "start from --config cfss"),
+        ("train --config cfss --data empty --workdir run --config.method=learned", "this config lacks"),
+        ("predict me.jpg --start 3 --end 2", "--end must be after"),
+        ("predict me.jpg --every 0", "--every"),
         ("align me.jpg", "no command 'align'"),
     ],
 )

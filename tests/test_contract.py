@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
+from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, enable_x64, pupils
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
@@ -177,7 +177,7 @@ def test_traces_once_and_takes_a_key(model, image, out):
 
 
 def test_works_in_64_bit_mode(model, image):
-    with jax.enable_x64():
+    with enable_x64():
         out = jax.eval_shape(fa.predict, model, image.astype("f8"), BOX.astype("f8"))
     chex.assert_type([out.points, out.confidence], jnp.float32)
 

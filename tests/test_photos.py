@@ -18,16 +18,6 @@ from facealign_jax.files import user_cache
 from facealign_jax.photos import align, cutouts, detectors, drawing, programs, yunet_weights
 
 
-@pytest.fixture
-def yunet(shared):
-    return shared / "detector" / yunet_weights.FILE_NAME
-
-
-@pytest.fixture(params=["haar", "yunet"])
-def detector(request):
-    return "haar" if request.param == "haar" else request.getfixturevalue("yunet")
-
-
 def test_aligns_a_path_or_any_array(detector, portrait):
     for photo in (PORTRAIT, str(PORTRAIT), portrait, portrait / 255, portrait[..., 1]):
         (face,) = fa.align(photo, "sdm", detector)

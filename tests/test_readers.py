@@ -43,7 +43,24 @@ def as_csv(points=POINTS):
     return f"image,{header}\n{NAME},{numbers(points, ',')}\n"
 
 
+def as_labelme(*faces):
+    """The labels are drawn out of order, and the rectangle from its lower corner."""
+    shapes = []
+    for group, points in enumerate(faces or [POINTS]):
+        shapes += [
+            {"label": "face", "points": [[65, 58], [5, 8]], "shape_type": "rectangle", "group_id": group}
+        ]
+        shapes += [
+            {"label": f"p{i}", "points": [points[i].tolist()], "shape_type": "point", "group_id": group}
+            for i in sorted(range(len(points)), key=str)
+        ]
+    return json.dumps({"shapes": shapes, "imagePath": f"..\\{NAME}", "imageWidth": 100, "imageHeight": 70})
+
+
 FORMATS = {
+    "annotation/a.json": as_labelme(),
+    "b.csv": as_csv().replace(",", ";").replace(".5", ",5").replace(";x", ";X_").replace(";y", ";Y_"),
+    "c.tsv": "Study 2\n\n" + as_csv().replace(",", "\t").replace("\tx", "\tx0").replace("\ty", "\ty0"),
     "a.xml": as_xml(),
     "a.json": as_coco(),
     "a.csv": as_csv(),
@@ -61,17 +78,17 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", FORMATS)
-def test_every_format_gives_the_same_face(name, windows, folder):
+def test_every_format_gives_the_same_face(name, encoding, folder):
     text = FORMATS[name]
     (folder / name).write_bytes(
-        ("\ufeff" + text.replace("\n", "\r\n") + "\r\n" if windows else text).encode()
+        (text if encoding == "utf-8" else f"{text}\n".replace("\n", "\r\n")).encode(encoding)
     )
     (face,) = read_faces(folder, "train")
     assert face.image == folder / NAME
     assert_allclose(face.points, POINTS)
-    has_box = name in ("a.xml", "a.json", "wflw.txt")
+    has_box = name in ("a.xml", "a.json", "wflw.txt", "annotation/a.json")
     assert_allclose(face.box, [5, 8, 65, 58] if has_box else [*POINTS.min(0), *POINTS.max(0)])
 
 
@@ -81,7 +98,17 @@ def test_every_format_gives_the_same_face(name, windows, folder):
         ("a.xml", as_xml()[:-30], "not XML"),
         ("a.xml", as_xml().replace("name='2'", "name='03'"), "two parts have the same name"),
         ("a.xml", as_xml().replace(NAME, "gone.jpg"), "no image 'gone.jpg'"),
-        ("a.json", "[1, 2]", "not a COCO keypoints file"),
+        ("a.json", as_coco()[:-30], "not a COCO keypoints file"),
+        ("a.json", as_coco(width=200, height=140), "is for an image of 200 x 140, but .* is 100 x 70"),
+        ("a.json", as_coco(width=70, height=100), "is for an image of 70 x 100"),
+        ("a.xml", as_xml(size="width='50' height='35'"), "is for an image of 50 x 35"),
+        (
+            "a.json",
+            as_coco().replace('"images": [', '"images": [{"id": 7, "file_name": "b.jpg"},'),
+            "share the id",
+        ),
+        ("a.json", as_coco()[:-1] + ', "categories": [{"keypoints": ["left_knee"]}]}', "body joints"),
+        ("a.json", as_labelme()[:-30], "not a labelme file"),
         ("a.json", as_coco().replace('"image_id": 7', '"image_id": 8'), "listed image_id"),
         ("a.csv", f"image,x0,y0,x1,y1\n{NAME},1,1,9,9", "boxes and not points"),
         ("a.csv", as_csv().replace(".5", ",5"), "line 2"),
@@ -90,12 +117,12 @@ def test_every_format_gives_the_same_face(name, windows, folder):
         ("a.txt", FORMATS["wflw.txt"][10:], "line 1: a WFLW line"),
         ("a.txt", FORMATS["annotation/1.txt"] + "3 ; 4", "line 100"),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_a_bad_list_says_why(name, text, cause, folder):
     (folder / name).write_text(text)
     with pytest.raises(InputError, match=cause):
-        read_faces(folder, "train")
+        read_faces(folder / name, "train")
 
 
 def test_missing_points_are_scored_around_and_never_trained_on(folder):
@@ -108,7 +135,7 @@ def test_missing_points_are_scored_around_and_never_trained_on(folder):
 
 def test_the_latest_list_is_not_a_test_list(folder):
     (folder / "latest_train.xml").write_text(as_xml(POINTS + 1))
-    (folder / "helentest.xml").write_text(as_xml())
+    (folder / "helenTest.xml").write_text(as_xml())
     assert [read_faces(folder, use)[0].points[0, 0] - POINTS[0, 0] for use in ("train", "test")] == [1, 0]
 
 
@@ -170,3 +197,77 @@ def test_inspect_names_every_bad_line_and_draws_the_rest(cli, folder):
 
 def test_photos_named_by_year_and_number_are_not_taken_for_one(shared):
     assert len({face.photo for face in read_faces(shared / "formats/dlib_xml", "train")}) == 4
+
+
+def test_na_is_a_missing_point(folder):
+    header, row = as_csv().splitlines()
+    (folder / "a.csv").write_text(f"{header}\n{row.rsplit(',', 4)[0]},NA,NA,,\n")
+    assert np.flatnonzero(np.isnan(read_faces(folder, "test")[0].points[:, 0])).tolist() == [96, 97]
+
+
+@pytest.mark.parametrize(
+    ("listing", "images"),
+    [
+        ("annotations/person_keypoints_val2017.json", "val2017"),
+        ("annotations/coco_wholebody_val_v1.0.json", "images/val2017"),
+        ("annotations/person_keypoints_default.json", "images/default"),
+        ("faces.json", "pictures"),
+    ],
+)
+def test_coco_as_it_is_distributed(listing, images, tmp_path):
+    for place in {images, "train2017"} if "val" in images else {images}:
+        (tmp_path / place).mkdir(parents=True)
+        Image.new("L", (100, 70)).save(tmp_path / place / NAME)
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / "annotations/captions_val2017.json").write_text('{"images": [], "annotations": []}')
+    content = json.loads(as_coco(width=0, height=0))
+    content["annotations"][0]["bbox"] = [0, 0, 0, 0]
+    (tmp_path / listing).write_text(json.dumps(content))
+    (face,) = read_faces(tmp_path, "test")
+    assert face.image == tmp_path / images / NAME
+    assert_allclose(face.box, [*POINTS.min(0), *POINTS.max(0)])
+
+
+def test_whole_body_gives_the_face_and_not_the_joints(folder):
+    content = json.loads(as_coco(POINTS[:17]))
+    content["annotations"][0] |= {"face_kpts": np.c_[POINTS[30:], [1] * 68].ravel().tolist()}
+    content["annotations"][0] |= {"face_box": [9, 9, 50, 40], "face_valid": True}
+    content["annotations"][1] |= {"face_kpts": [5, 5, 1] * 68, "face_valid": False}
+    (folder / "a.json").write_text(json.dumps(content))
+    (face,) = read_faces(folder, "train")
+    assert_allclose(face.points, POINTS[30:])
+    assert_allclose(face.box, [9, 9, 59, 49])
+
+
+def test_wflw_from_its_root(folder):
+    (folder / "WFLW_images").mkdir()
+    (folder / NAME).rename(folder / "WFLW_images" / NAME)
+    for name, count in {
+        "list_98pt_rect_attr_train_test/list_98pt_rect_attr_train.txt": 3,
+        "list_98pt_rect_attr_train_test/list_98pt_rect_attr_test.txt": 2,
+        "list_98pt_test/list_98pt_test_blur.txt": 1,
+    }.items():
+        (path := folder / "WFLW_annotations" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(FORMATS["wflw.txt"] * count)
+    assert [len(read_faces(folder, use)) for use in ("train", "test")] == [3, 2]
+
+
+@pytest.mark.parametrize("place", [".", "annotation"])
+def test_bioids_lower_case_names(place, folder):
+    Image.new("L", (100, 70)).save(folder / "BioID_0000.pgm")
+    write_pts(folder / place / "bioid_0000.pts", POINTS)
+    assert read_faces(folder / place, "train")[0].image == folder / "BioID_0000.pgm"
+
+
+def test_a_pts_file_that_fits_two_images_is_refused(folder):
+    Image.new("L", (100, 70)).save(folder / "é 1.png")
+    write_pts(folder / "é 1.pts", POINTS)
+    with pytest.raises(InputError, match=r"may belong to .*jpg or to .*png"):
+        read_faces(folder, "train")
+
+
+def test_labelme_groups_are_faces_and_absent_labels_are_missing(folder):
+    (folder / "annotation/a.json").write_text(as_labelme(POINTS, POINTS[:97] + 1))
+    first, second = read_faces(folder, "test")
+    assert_allclose(first.points, POINTS)
+    assert_allclose(second.points, [*(POINTS[:97] + 1), [np.nan] * 2])

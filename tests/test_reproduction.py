@@ -17,7 +17,7 @@ def test_the_interval_is_scipys_paired_bootstrap():
         lambda a, b: 100 * (1 - a.mean() / b.mean()),
         paired=True,
         method="percentile",
-        rng=0,
+        random_state=0,
     )
     assert paired_gain(errors, baseline)[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.15)
     assert [claim("", errors, baseline, line)[-1] for line in (0, 5, 10)] == [

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import sklearn.decomposition
 import sklearn.linear_model
+from helpers import enable_x64
 from numpy.testing import assert_allclose
 
 from facealign_jax.solvers import dictionary
@@ -121,7 +122,7 @@ class TestLasso:
         def codes(atoms, signal):
             return lasso(atoms @ atoms.T, atoms @ signal, 0.05, 500)
 
-        with jax.enable_x64():
+        with enable_x64():
             arguments = tuple(jnp.asarray(values, "f8") for values in lasso_problem("plain"))
             jax.test_util.check_grads(
                 codes, arguments, order=1, modes=["rev"], eps=1e-6, atol=1e-3, rtol=1e-3

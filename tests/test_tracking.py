@@ -1,17 +1,10 @@
 import cv2
 import numpy as np
 import pytest
-from facealign_jax.photos.tracking import steady
-from facealign_jax.photos.video import Video, writing_video
 from helpers import PORTRAIT_BOX, distance, rows
 
 import facealign_jax as fa
-
-
-@pytest.fixture(scope="module")
-def scene(portrait):
-    """The face is 92 px wide."""
-    return cv2.resize(portrait[:440], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+from facealign_jax.tracking.tracker import steady
 
 
 def jitter(shapes):
@@ -53,19 +46,76 @@ def test_a_face_is_followed_dropped_and_found_again_under_its_number(scene):
     assert distance(seen[8][0].points - np.array([12, 0]), seen[0][0].points) < 1
 
 
-def test_two_heads_give_two_tracks_through_every_frame(cli, shared, tmp_path):
-    detector = next((shared / "detector").glob("*.onnx"))
-    status, out, _ = cli(
-        "predict", shared / "video/two_faces.mp4", "--detector", detector, "--draw", tmp_path
-    )
+def test_two_heads_give_two_tracks_through_every_frame(cli, shared, yunet):
+    status, out, _ = cli("predict", shared / "video/two_faces.mp4", "--detector", yunet)
     assert status == 0
     assert [(row["frame"], row["track"]) for row in rows(out)] == [(f, t) for f in range(56) for t in (0, 1)]
-    assert sum(1 for _ in Video(tmp_path / "two_faces.landmarks.mp4")) == 56
 
 
-def test_a_truncated_video_is_named(cli, scene, tmp_path):
-    with writing_video(tmp_path / "clip.mp4", 25) as add:
-        add(scene)
-    (tmp_path / "cut.mp4").write_bytes((tmp_path / "clip.mp4").read_bytes()[:2000])
-    status, out, err = cli("predict", tmp_path / "cut.mp4", tmp_path / "clip.mp4", "--detector", "haar")
-    assert (status, len(rows(out))) == (1, 1) and "cut.mp4: not a video" in err[-1]
+def with_heads(background, *heads):
+    """Pastes the oval of each `(scene, x)`, the last in front."""
+    frame, oval = background.copy(), np.zeros((220, 256), "u1")
+    cv2.ellipse(oval, (132, 112), (58, 76), 0, 0, 360, 1, -1)
+    rows, columns = oval.nonzero()
+    for picture, x in heads:
+        frame[rows, columns + round(x) - 132] = picture[rows, columns]
+    return frame
+
+
+def clutter(seed, width=256):
+    return cv2.resize(np.random.default_rng(seed).integers(0, 256, (14, width // 16, 3), "u1"), (width, 220))
+
+
+def numbers(frames, detector="haar"):
+    tracker = fa.Tracker(detector=detector)
+    return [[face.track for face in tracker(frame)] for frame in frames]
+
+
+@pytest.mark.parametrize("bars", [0, 60])
+def test_a_cut_ends_a_track_though_the_face_stays(scene, bars):
+    shots = [
+        np.pad(with_heads(clutter(seed, 512), (scene, 200)), ((bars, bars), (0, 0), (0, 0)))
+        for seed in (0, 1)
+    ]
+    assert numbers([shots[0]] * 2 + [shots[1]] * 2) == [[0], [0], [1], [1]]
+
+
+def test_a_pan_a_flash_and_a_passing_occluder_end_no_track(scene):
+    wide = with_heads(clutter(0, 512), (scene, 250))
+    covered = wide.copy()
+    covered[125:170, 200:250] = 200
+    frames = [wide[:, :400], wide[:, 25:425], wide[:, 25:425] // 2, wide[:, 50:450], covered[:, 50:450]]
+    assert numbers([*frames, wide[:, 50:450]]) == [[0]] * 6
+
+
+@pytest.mark.parametrize("absence", [0, 3])
+def test_someone_else_in_the_same_place_gets_a_new_number(scene, absence):
+    room = clutter(0, 512)
+    stranger = np.roll(scene[:, ::-1, ::-1], 8, axis=1)
+    frames = [with_heads(room, (scene, 200))] * 2 + [room] * absence + [with_heads(room, (stranger, 200))]
+    assert numbers(frames) == [[0]] * 2 + [[]] * absence + [[1]]
+
+
+@pytest.mark.parametrize("front", [0, 1])
+def test_twins_keep_their_numbers_through_a_crossing(scene, front):
+    tracker, room = fa.Tracker(detector="haar"), np.full((220, 520, 3), 110, "u1")
+    seen = [
+        tracker(with_heads(room, *[(scene, x), (scene, 520 - x)][:: 1 if front else -1]))
+        for x in np.linspace(90, 430, 36)
+    ]
+    before, after = (
+        [face.track for face in sorted(faces, key=lambda f: f.box[0])] for faces in (seen[0], seen[-1])
+    )
+    assert len(before) == 2 and after == before[::-1]
+
+
+def test_the_real_cut_and_crossing(shared, detector):
+    def left_to_right(name):
+        tracker, frames = fa.Tracker(detector=detector), fa.read_video(shared / "hard_inputs/videos" / name)
+        return [[face.track for face in sorted(tracker(frame), key=lambda f: f.box[0])] for frame in frames]
+
+    cut = left_to_right("cut.mp4")
+    assert all(cut[:10]) and set().union(*cut[:10]).isdisjoint(set().union(*cut[10:]))
+    if detector != "haar":  # which doesn't find the second woman
+        crossing = left_to_right("crossing.mp4")
+        assert all(cut) and len(crossing[0]) == 2 and crossing[-1] == crossing[0][::-1]

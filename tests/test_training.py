@@ -1,6 +1,8 @@
 """Devices, hosts, kills and workdirs, on a small data set that the tests make."""
 
 import json
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,18 +12,19 @@ import chex
 import jax
 import numpy as np
 import pytest
-from helpers import final_error, finish, start_command
+from helpers import final_error, finish, start_command, write_pts
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
 from facealign_jax.datasets.crop_cache import CropCache
-from facealign_jax.datasets.faces import read_faces
+from facealign_jax.datasets.faces import read_faces, split_by_photo
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.methods.model import METHODS
 from facealign_jax.methods.samples import sample_key
 from facealign_jax.solvers.moments import moments
 from facealign_jax.training.augment import Augmentation, make_sample
 from facealign_jax.training.config_files import check_config, load_config, named_configs
+from facealign_jax.training.run import train
 from facealign_jax.training.sampling import Sampler
 
 QUICK = "sdm"
@@ -119,6 +122,36 @@ def test_a_killed_run_resumes_to_the_same_model(reference, toy_faces, tmp_path, 
     )
     assert "stage_2: resumed" in (tmp_path / "train.log").read_text()
     assert not list(tmp_path.rglob("*.part*"))
+
+
+def test_several_hosts_end_on_sigterm(toy_faces, tmp_path):
+    processes = two_processes(*training("sdm", toy_faces, tmp_path))
+    try:
+        while processes[0].poll() is None and not (tmp_path / "train.log").exists():
+            time.sleep(0.05)
+        for process in processes:
+            process.terminate()
+        assert [process.wait(60) for process in processes] == [-signal.SIGTERM] * 2
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def test_a_run_that_ends_worse_than_the_mean_shape_fails(toy_faces, tmp_path):
+    """The validation faces' points are moved off the face, the other way than the training faces'."""
+    folder = shutil.copytree(toy_faces, tmp_path / "faces")
+    training_faces, validation = split_by_photo(read_faces(folder, "train"), 0.05)
+    lines = ["image,x0,y0,x1,y1"]
+    for faces, shift in ((training_faces, 12), (validation, -12)):
+        for face in faces:
+            write_pts(face.image.with_suffix(".pts"), face.points + shift)
+            lines.append(",".join(map(str, [face.name, *(face.box + shift)])))
+    (folder / "boxes.csv").write_text("\n".join(lines))
+    config = load_config("sdm:smoke", {"data.copies": 6, "augment.mirror": False, "augment.box_jitter": 0.1})
+    with pytest.raises(fa.InputError, match="worse than the mean shape"):
+        train(config, str(folder), str(tmp_path / "run"), cache=str(tmp_path / "cache"))
+    assert not (tmp_path / "run/model.safetensors").exists()
 
 
 def test_another_config_or_other_data_is_refused(reference, toy_faces, other_faces, cli):

@@ -61,6 +61,8 @@ def run(arguments: list[str]) -> int:
         print(f"facealign: {describe(error)}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130
+    finally:
+        log.handlers = []
     return 1
 
 

@@ -56,7 +56,8 @@ def run(arguments: list[str]) -> int:
         check_replaceable(out)
     values: dict[str, Any] = {field.name: FLAGS[field.name].value for field in dataclasses.fields(Options)}
     folders = {name: Path(values[name]) if values[name] else None for name in ("draw", "pts", "crops")}
-    options = Options(**values | folders)
+    values.update(folders)
+    options = Options(**values)
     inputs = (
         found_inputs(paths, [*filter(None, folders.values())]) if paths else listed_inputs(Path(FLAGS.boxes))
     )

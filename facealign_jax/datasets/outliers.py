@@ -9,7 +9,7 @@ from facealign_jax.geometry.layouts import typical_shape
 # In face sizes, at a shape's worst point. Real faces, with full profiles, lie nearer than this to others.
 _FAR = 0.5
 # A shape must be far from all but this share of the others, so that a repeated slip doesn't hide itself.
-_ALIKE_SHARE = 0.02
+_ALIKE_SHARE = 0.03
 _MOST_COMPARED = 1000
 
 
@@ -25,7 +25,7 @@ def find_outliers(annotations: list[Annotation]) -> dict[int, InputError]:
     outliers = {}
     for index in np.flatnonzero(offsets.max(1) > _FAR).tolist():
         distances = np.sort(np.nan_to_num(np.abs(others - aligned[index])).max(1))
-        if distances[1 + int(_ALIKE_SHARE * len(others))] > _FAR:
+        if distances[1 + round(_ALIKE_SHARE * len(others))] > _FAR:
             point, face = offsets[index].argmax(), annotations[index]
             outliers[index] = InputError(
                 f"{face.where}: the shape is far from all others: point {point} (from 0), near "

@@ -89,7 +89,10 @@ def _divided(source: Source) -> list[Part]:
 def _by_image_folder(root: Path, purpose: Purpose, annotations: list[Annotation]) -> list[Annotation]:
     """Where the annotations' names say nothing, the folders of their images may."""
     folders = {face.still.path.parent for face in annotations}
-    names = {folder: relative_name(folder, root) for folder in sorted(folders)}
+    inside = {folder: Path(relative_name(folder, root)) for folder in sorted(folders)}
+    names = {
+        f: "" if path.is_absolute() or ".." in path.parts else path.as_posix() for f, path in inside.items()
+    }
     splits = {folder: split_of(name.split("/"), folder) for folder, name in names.items()}
     if not any(splits.values()):
         hinted = [

@@ -79,20 +79,22 @@ class Table:
     def _decimal_marks(self) -> set[str]:
         """Those of the numbers that can be read in only one way."""
         cells = (cell for row in self.rows for cell in row.cells if not _TWO_WAYS.fullmatch(cell))
-        marks = {found[1] for cell in cells if (found := re.fullmatch(r"[-+]?[\d.,]*([.,])\d+", cell))}
-        return marks or (set() if self.delimiter == ";" else {"."})
+        return {found[1] for cell in cells if (found := re.fullmatch(r"[-+]?[\d.,]*([.,])\d+", cell))}
 
     def _number(self, text: str, where: str) -> float:
         if text.lower() in _MISSING:
             return math.nan
-        mark = "," if text.rfind(",") > text.rfind(".") else "."
-        may_be_thousands = mark == "," or self.delimiter != ","
-        if may_be_thousands and _TWO_WAYS.fullmatch(text) and mark not in self._decimal_marks:
-            raise InputError(f"{where}: {text} may have decimals or thousands; save it without separators")
-        whole, _, decimals = text.rpartition(mark) if mark in text else (text, "", "")
-        digits = re.sub(r"(?<=\d)[.,' \xa0\u202f](?=\d{3}$)", "", whole) if mark not in whole else whole
+        mark, other = ",." if text.rfind(",") > text.rfind(".") else ".,"
+        if _TWO_WAYS.fullmatch(text) and (mark == "," or self.delimiter != ","):
+            # Semicolons go with decimal commas, so there even a point proves nothing.
+            if not self._decimal_marks and (mark == "," or self.delimiter == ";"):
+                raise InputError(
+                    f"{where}: {text} may have decimals or thousands; save it without separators"
+                )
+            if self._decimal_marks == {other}:
+                mark, other = other, mark
         try:
-            return float(f"{digits}.{decimals}" if decimals else digits)
+            return float(re.sub(rf"(?<=\d)[{other}'\s](?=\d{{3}}\b)", "", text).replace(mark, "."))
         except ValueError:
             raise InputError(f"{where}: {text[:40]!r} is not a number") from None
 

@@ -1,5 +1,6 @@
 """The inputs of `predict`, from its arguments or a box file. Whatever a folder leaves out is named."""
 
+import collections
 import dataclasses
 import itertools
 import logging
@@ -31,12 +32,14 @@ class Input:
     Attributes:
         boxes: From a box file, those of a run of its rows that share this picture.
         numbers: Each box's place among all those that the file has for the picture.
+        lines: Each box's file and line, for messages.
     """
 
     kind: Literal["photo", "pages", "video"]
     still: Still
     boxes: tuple[np.ndarray, ...] = ()
     numbers: tuple[int, ...] = ()
+    lines: tuple[str, ...] = ()
 
     def identity(self) -> str:
         """Changes if the input does."""
@@ -47,10 +50,13 @@ class Input:
 
 def listed_inputs(csv: Path) -> list[Input]:
     """In the order of the file's rows."""
-    inputs, counters = [], dict[Still, "itertools.count[int]"]()
+    inputs, counts = [], collections.Counter[Still]()
     for still, rows in itertools.groupby(read_box_csv(csv), lambda row: row.still):
-        boxes, counter = tuple(row.box for row in rows), counters.setdefault(still, itertools.count())
-        inputs.append(Input("photo", still, boxes, tuple(itertools.islice(counter, len(boxes)))))
+        _, boxes, lines = zip(*rows, strict=True)
+        inputs.append(
+            Input("photo", still, boxes, tuple(range(counts[still], counts[still] + len(boxes))), lines)
+        )
+        counts[still] += len(boxes)
     if not inputs:
         raise InputError(f"{csv}: no boxes")
     return inputs

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import errno
 import functools
-import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -107,13 +106,13 @@ class Job:
 
     def _photo(self, photo: Input, results: list[Face | InputError] | InputError) -> None:
         if isinstance(results, InputError):
-            raise results
+            raise InputError(f"{photo.lines[0]}: {results}") if photo.lines else results
         faces = {}
-        for number, result in zip(photo.numbers or itertools.count(), results, strict=False):
+        for index, result in enumerate(results):
             if isinstance(result, InputError):
-                self._note(result)
+                self._note(InputError(f"{photo.lines[index]}: {result}"))
             else:
-                faces[number] = result
+                faces[photo.numbers[index] if photo.boxes else index] = result
         if not results:
             log.warning("%s: no face found", photo.still)
         pixels = functools.cache(lambda: photo.still.read(colour=True))

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import cv2
 import numpy as np
@@ -41,6 +41,8 @@ VIDEO_SUFFIXES = (
 )
 # Rows give times to the microsecond, and no two frames are this close.
 _SAME_TIME = 1e-4
+# After so many errors in a row, the rest of the file is given up.
+_MOST_FAILURES = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,18 +114,18 @@ def read_video(
 
 def read_frame(path: Path, time: float) -> np.ndarray:
     """The pixels of the frame with this `time`."""
-    with open_video(path) as stream:
-        if stream.start_time is not None and stream.time_base:
-            # Decoding from the keyframe before it is quick, but not every file can be searched by time.
-            import av
+    import av
 
-            stamp = stream.start_time + round(time / stream.time_base)
-            with contextlib.suppress(av.FFmpegError):
-                stream.container.seek(stamp, stream=stream)  # type: ignore[attr-defined]
-                frames = stream.container.decode(stream)  # type: ignore[attr-defined]
-                frame = next((frame for frame in frames if _stamp(stream, frame) >= stamp), None)
-                if frame and _stamp(stream, frame) == stamp:
-                    return _as_shown(stream, frame, 0, time).pixels
+    with open_video(path) as stream, contextlib.suppress(av.FFmpegError):
+        # These formats have an index, so decoding can start at the keyframe before it.
+        if stream.container.format.name.startswith(("mov", "matroska")) and stream.time_base:
+            stamp = (stream.start_time or 0) + round(time / stream.time_base)
+            _container(stream).seek(stamp, stream=stream)
+            frame = next(
+                (each for each in _container(stream).decode(stream) if _stamp(stream, each) >= stamp), None
+            )
+            if frame and frame.pts == stamp:
+                return _as_shown(stream, frame, 0, time).pixels
     return next(read_video(path, start=max(0, time - 0.001))).pixels
 
 
@@ -206,26 +208,33 @@ class _Decoder:
     def _packets(self) -> Iterator[av.Packet]:
         import av
 
-        container = self._stream.container
-        packets, failures = container.demux(self._stream), 0  # type: ignore[attr-defined]
-        while failures < 100:
+        stream, container = self._stream, _container(self._stream)
+        packets, failures, reached = container.demux(), 0, 0
+        while failures < _MOST_FAILURES:
             try:
                 # A demuxer that skips a bad stretch, or meets an early end, says so only in its log.
                 with _logged_errors() as errors:
                     packet = next(packets, None)
             except av.FFmpegError:
                 self.faults.append((self.time or 0, False))
-                packets, failures = container.demux(self._stream), failures + 1  # type: ignore[attr-defined]
+                packets, failures = container.demux(), failures + 1
                 continue
-            if any(source == container.format.name for _, source, _ in errors) or (
-                packet and packet.is_corrupt
-            ):
+            if any(name == container.format.name for _, name, _ in errors) or (packet and packet.is_corrupt):
                 self.faults.append((self.time or 0, False))
             if packet is None:
-                return
-            if packet.size:
-                failures = 0
+                break
+            if packet.size and packet.stream_index == stream.index:
+                failures, reached = 0, packet.dts or 0
                 yield packet
+        # AVI's demuxer says nothing at all, but its header has the exact length in ticks.
+        if container.format.name == "avi" and (stream.frames - reached) * self._tick > 1.5 / (
+            stream.guessed_rate or 1
+        ):
+            self.faults.append((self.time or 0, False))
+
+
+def _container(stream: av.VideoStream) -> av.container.InputContainer:
+    return cast("av.container.InputContainer", stream.container)
 
 
 @contextlib.contextmanager

@@ -59,7 +59,7 @@ class Track:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Track":
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.array(value, np.float32) for name, value in fields.items() if isinstance(value, list)
         }
         return cls(**fields | arrays)
