@@ -39,6 +39,11 @@ def training(name, data, workdir, *extra):
     return ("train", "--config", f"{name}:smoke", "--data", data, "--workdir", workdir, *small, *extra)
 
 
+def write_boxes(folder, boxes):
+    lines = [",".join(map(str, [name, *box])) for name, box in boxes.items()]
+    (folder / "boxes.csv").write_text("\n".join(["image,x0,y0,x1,y1", *lines, ""]))
+
+
 def two_processes(*arguments, devices=1):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = f"127.0.0.1:{unused.getsockname()[1]}"
@@ -83,8 +88,11 @@ def test_four_devices_and_two_processes_agree_with_one_device(reference, toy_fac
 def test_fewer_samples_than_devices(name, toy_faces, tmp_path):
     few = ("--config.data.max_faces=3", "--config.data.copies=1", "--config.data.validation_copies=1")
     few += ("--config.data.validation_share=0.01",)  # one face, so that a process has none
-    alone = start_command(*training(name, toy_faces, tmp_path / "one", *few), devices=1)
-    finish(alone, *two_processes(*training(name, toy_faces, tmp_path / "four", *few), devices=2))
+    # From boxes that are all off to one side, even three faces teach something.
+    data = shutil.copytree(toy_faces, tmp_path / "faces")
+    write_boxes(data, {face.name: face.box + 10 for face in read_faces(data, "train")})
+    alone = start_command(*training(name, data, tmp_path / "one", *few), devices=1)
+    finish(alone, *two_processes(*training(name, data, tmp_path / "four", *few), devices=2))
     assert final_error(tmp_path / "four") == pytest.approx(final_error(tmp_path / "one"), rel=0.01)
 
 
@@ -142,12 +150,12 @@ def test_a_run_that_ends_worse_than_the_mean_shape_fails(toy_faces, tmp_path):
     """The validation faces' points are moved off the face, the other way than the training faces'."""
     folder = shutil.copytree(toy_faces, tmp_path / "faces")
     training_faces, validation = split_by_photo(read_faces(folder, "train"), 0.05)
-    lines = ["image,x0,y0,x1,y1"]
+    boxes = {}
     for faces, shift in ((training_faces, 12), (validation, -12)):
         for face in faces:
             write_pts(face.image.with_suffix(".pts"), face.points + shift)
-            lines.append(",".join(map(str, [face.name, *(face.box + shift)])))
-    (folder / "boxes.csv").write_text("\n".join(lines))
+            boxes[face.name] = face.box + shift
+    write_boxes(folder, boxes)
     config = load_config("sdm:smoke", {"data.copies": 6, "augment.mirror": False, "augment.box_jitter": 0.1})
     with pytest.raises(fa.InputError, match="worse than the mean shape"):
         train(config, str(folder), str(tmp_path / "run"), cache=str(tmp_path / "cache"))

@@ -21,8 +21,11 @@ from facealign_jax.cli.signals import exiting_on_signals
 from facealign_jax.errors import InputError
 from facealign_jax.jobs.destination import check_replaceable, opening
 from facealign_jax.jobs.inputs import found_inputs, listed_inputs
-from facealign_jax.jobs.job import Job, Options
+from facealign_jax.jobs.options import Options
+from facealign_jax.jobs.outputs import OutputNames
 from facealign_jax.jobs.rows import Csv, JsonLines
+from facealign_jax.jobs.run import Run
+from facealign_jax.jobs.writer import Writer
 from facealign_jax.methods.model import Model
 from facealign_jax.model_files import load
 from facealign_jax.photos.align import MIN_CONFIDENCE
@@ -76,7 +79,10 @@ def run(arguments: list[str]) -> int:
         exiting_on_signals() as check_signals,
         opening(out, row_format.header, command, [each.identity() for each in inputs]) as destination,
     ):
-        return int(not Job(model, inputs, options, row_format, destination, check_signals).run())
+        names = OutputNames([each.still.path for each in inputs])
+        writer = Writer(options, model.scheme, names, row_format, destination)
+        Run(model, inputs, writer, check_signals).finish()
+    return int(bool(writer.errors))
 
 
 def _digest(model: Model) -> str:

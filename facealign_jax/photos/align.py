@@ -15,6 +15,8 @@ from facealign_jax.photos.detectors import MIN_FACE, load_detector
 from facealign_jax.threads import map_ahead
 
 Boxes = Iterable[ArrayLike]
+# The error of a bad photo, or its faces with the errors of its bad boxes.
+PhotoResult = list[Face | InputError] | InputError
 
 # Low, because a hard face that is roughly aligned is still worth having.
 MIN_CONFIDENCE = 0.05
@@ -68,7 +70,7 @@ def align_by_face(
     boxes: Iterable[Boxes] | None,
     min_face: float,
     min_confidence: float,
-) -> Iterator[list[Face | InputError] | InputError]:
+) -> Iterator[PhotoResult]:
     """As `align_many`, but the error of a bad box takes the place of its face alone."""
     if boxes is None:
         load_detector(os.fspath(detector))  # once, and not in each thread or as each photo's error
