@@ -9,7 +9,7 @@ import sys
 import nbclient
 import nbformat
 import pytest
-from helpers import PORTRAIT, ROOT
+from helpers import PORTRAIT, ROOT, write_video
 
 from facealign_jax.training.config_files import load_config, named_configs
 
@@ -29,8 +29,9 @@ def test_a_notebook_is_stored_clean_and_runs(path, tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.stem
 )
-def test_a_pages_examples_run_in_order(page, tmp_path):
+def test_a_pages_examples_run_in_order(page, scene, tmp_path):
     shutil.copy(PORTRAIT, tmp_path / "photo.jpg")
+    write_video(tmp_path / "clip.mp4", [scene] * 2)
     program = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

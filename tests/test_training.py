@@ -51,6 +51,14 @@ def two_processes(*arguments, devices=1):
     return [start_command(*joined, f"--process={index}", devices=devices) for index in range(2)]
 
 
+@pytest.fixture(scope="module")
+def toy_faces(toy_faces, tmp_path_factory):
+    """With boxes that are off, as a detector's are. In the points' own extent the mean shape is hard to beat."""
+    folder = shutil.copytree(toy_faces, tmp_path_factory.mktemp("boxed") / "faces")
+    write_boxes(folder, {face.name: face.box + 8 for face in read_faces(folder, "train")})
+    return folder
+
+
 @pytest.fixture(scope="module", params=EVERY_METHOD)
 def reference(request, toy_faces, tmp_path_factory):
     """An uninterrupted run on one device."""
@@ -88,11 +96,8 @@ def test_four_devices_and_two_processes_agree_with_one_device(reference, toy_fac
 def test_fewer_samples_than_devices(name, toy_faces, tmp_path):
     few = ("--config.data.max_faces=3", "--config.data.copies=1", "--config.data.validation_copies=1")
     few += ("--config.data.validation_share=0.01",)  # one face, so that a process has none
-    # From boxes that are all off to one side, even three faces teach something.
-    data = shutil.copytree(toy_faces, tmp_path / "faces")
-    write_boxes(data, {face.name: face.box + 10 for face in read_faces(data, "train")})
-    alone = start_command(*training(name, data, tmp_path / "one", *few), devices=1)
-    finish(alone, *two_processes(*training(name, data, tmp_path / "four", *few), devices=2))
+    alone = start_command(*training(name, toy_faces, tmp_path / "one", *few), devices=1)
+    finish(alone, *two_processes(*training(name, toy_faces, tmp_path / "four", *few), devices=2))
     assert final_error(tmp_path / "four") == pytest.approx(final_error(tmp_path / "one"), rel=0.01)
 
 
@@ -154,12 +159,12 @@ def test_a_run_that_ends_worse_than_the_mean_shape_fails(toy_faces, tmp_path):
     for faces, shift in ((training_faces, 12), (validation, -12)):
         for face in faces:
             write_pts(face.image.with_suffix(".pts"), face.points + shift)
-            boxes[face.name] = face.box + shift
+            boxes[face.name] = face.box - 8 + shift
     write_boxes(folder, boxes)
     config = load_config("sdm:smoke", {"data.copies": 6, "augment.mirror": False, "augment.box_jitter": 0.1})
     with pytest.raises(fa.InputError, match="worse than the mean shape"):
         train(config, str(folder), str(tmp_path / "run"), cache=str(tmp_path / "cache"))
-    assert not (tmp_path / "run/model.safetensors").exists()
+    assert [path.name for path in tmp_path.glob("run/*.safetensors")] == ["failed.safetensors"]
 
 
 def test_another_config_or_other_data_is_refused(reference, toy_faces, other_faces, cli):

@@ -21,7 +21,7 @@ from facealign_jax.threads import map_ahead
 PATCH_PX = 256
 FACE_PX = 120
 # Raise it when `_entry` changes, so that no old cache is taken for a new one.
-_REVISION = 1
+_REVISION = 2
 
 
 class CropCache:

@@ -18,7 +18,7 @@ def as_viewers_show(annotations: list[Annotation]) -> list[Annotation | InputErr
     shapes = np.stack([annotation.points for annotation in annotations])
     upright = typical_shape(shapes)
     if scheme := BUILT_IN.get(shapes.shape[1]):
-        eyes_up = -1j / np.mean([upright[list(eye)].mean() for eye in scheme.eyes])
+        eyes_up = -1j * np.mean([upright[list(eye)].mean() for eye in scheme.eyes]).conj()
         if abs(np.angle(eyes_up)) > 1 and _stored_as(annotations[len(annotations) // 2])[0] != 1:
             upright = upright * eyes_up  # most of the set is sideways
     points = shapes @ [1, 1j]

@@ -43,8 +43,11 @@ class Input:
 
     def identity(self) -> str:
         """Changes if the input does."""
-        path = self.still.path
-        stamp = (path.stat().st_size, path.stat().st_mtime_ns) if os.access(path, os.R_OK) else None
+        try:
+            status = self.still.path.stat()
+            stamp: object = (status.st_size, status.st_mtime_ns, status.st_mode)
+        except (OSError, ValueError):  # reading it will say why
+            stamp = None
         return repr((self.still, stamp, [box.tolist() for box in self.boxes], self.numbers))
 
 

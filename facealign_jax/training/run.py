@@ -12,6 +12,7 @@ from facealign_jax.datasets.backdrops import background_files
 from facealign_jax.datasets.crop_cache import CropCache, annotation_digest
 from facealign_jax.datasets.faces import AnnotatedFace, read_faces, split_by_photo
 from facealign_jax.datasets.scheme_files import choose_scheme
+from facealign_jax.errors import InputError
 from facealign_jax.features.learned import LearnedView
 from facealign_jax.geometry.metrics import normalisers_for
 from facealign_jax.geometry.procrustes import generalised_procrustes
@@ -108,10 +109,16 @@ def _run(
 
         journal.report(0, split)
         model = fit(Job(config, scheme, mean_shape, shapes, split, draw, journal, helper, _learned_view))
-        journal.check_improvement()
+        baseline, error = journal.validation_errors()
+        path = workdir / (MODEL_FILE if error <= baseline else "failed.safetensors")
         if jax.process_index() == 0:
-            save(model, workdir / MODEL_FILE)
-            log.info("wrote %s", workdir / MODEL_FILE)
+            save(model, path)
+            log.info("wrote %s", path)
+        if path.name != MODEL_FILE:
+            raise InputError(
+                f"{workdir}: training failed: its validation error is {error:.2f}, worse than the mean "
+                f"shape's {baseline:.2f}; inspect the data, and check the config"
+            )
     return model
 
 

@@ -121,14 +121,9 @@ class WorkdirJournal:
             self._write_curves()
         return errors["validation"]
 
-    def check_improvement(self) -> None:
-        """Raises `InputError` if the last validation error is above that of the mean shape in the box."""
-        first, last = (self._errors[stage]["validation"] for stage in (0, max(self._errors)))
-        if not last <= first:
-            raise InputError(
-                f"{self._folder}: training failed: its validation error is {last:.2f}, worse than the mean "
-                f"shape's {first:.2f}, so no model is written; inspect the data, and check the config"
-            )
+    def validation_errors(self) -> tuple[float, float]:
+        """That of the mean shape placed in the box, and that of the last stage."""
+        return self._errors[0]["validation"], self._errors[max(self._errors)]["validation"]
 
     def _write_curves(self) -> None:
         # A resumed run reports every stage again, so the curves are replaced and not appended to.

@@ -48,9 +48,12 @@ def find_sources(path: Path) -> list[Source]:
     if not root.is_dir():
         raise InputError(f"{path}: no such data folder or file")
     files: dict[ModuleType, list[Path]] = {}
-    for file in list_folder(root).files:
+    for file in (listed := list_folder(root).files):
         if reader := _reader_of(file):
             files.setdefault(reader, []).append(file)
+    unknown = [file for file in listed if file.suffix.lower() in (".xml", ".json", *TABLE_SUFFIXES)]
+    if not files and len(unknown) == 1:  # reading it will say what is wrong with it
+        files[_LISTS[unknown[0].suffix.lower()]] = unknown
     loose = [Source(reader, root, files.pop(reader)) for reader in _LOOSE if reader in files]
     if root != path:
         return [source for source in loose if _LOOSE[source.reader] == path.suffix.lower()]

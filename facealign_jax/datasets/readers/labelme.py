@@ -38,7 +38,7 @@ class _Face(NamedTuple):
 
 
 def recognises(file: Path) -> bool:
-    return file.suffix.lower() == ".json" and '"shapes"' in read_text(file, 10_000).content
+    return file.suffix.lower() == ".json" and '"shapes"' in read_text(file).content
 
 
 def read(folder: Path, files: list[Path]) -> Entries:
