@@ -10,6 +10,8 @@ from helpers import write_pts
 
 from facealign_jax import InputError
 from facealign_jax.datasets.faces import read_faces, split_by_photo
+from facealign_jax.datasets.outliers import find_outliers
+from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.datasets.readers.pts import read_pts
 from facealign_jax.datasets.splits import splits_named
 
@@ -151,3 +153,15 @@ def test_images_on_another_windows_drive(lay_out, monkeypatch):
     found = names(folder, "train")
     monkeypatch.undo()
     assert found == [(folder / "a.png").as_posix()]
+
+
+@pytest.mark.parametrize("points", [list(range(68)), [36, 45, 30, 48, 54]])
+@pytest.mark.parametrize("seed", range(10))
+def test_a_slip_is_found_among_few_or_missing_points(points, seed, portrait_points):
+    rng = np.random.default_rng(seed)
+    shapes = portrait_points[points] + rng.normal(0, 4, (30, len(points), 2))
+    point = rng.integers(len(points))
+    shapes[20:, point] = np.nan
+    shapes[3, point, rng.integers(2)] *= 100
+    outliers = find_outliers([Annotation(None, shape, "here") for shape in shapes])
+    assert list(outliers) == [3] and f"point {point} " in str(outliers[3])

@@ -1,16 +1,19 @@
 """Finding shapes that are far from all others, as after a slip in typing or in the order of the points."""
 
+import math
+
 import numpy as np
 
 from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import typical_shape
 
-# In face sizes, at a shape's worst point. Real faces, with full profiles, lie nearer than this to others.
+# In face sizes, at a shape's worst point. No face of 300-W is this far from the others.
 _FAR = 0.5
 # A shape must be far from all but this share of the others, so that a repeated slip doesn't hide itself.
 _ALIKE_SHARE = 0.03
 _MOST_COMPARED = 1000
+_TRIED_PAIRS, _TRIMMED_SHARE = 12, 0.1
 
 
 def find_outliers(annotations: list[Annotation]) -> dict[int, InputError]:
@@ -24,9 +27,10 @@ def find_outliers(annotations: list[Annotation]) -> dict[int, InputError]:
     others = aligned[:: -(-len(aligned) // _MOST_COMPARED)]
     outliers = {}
     for index in np.flatnonzero(offsets.max(1) > _FAR).tolist():
-        distances = np.sort(np.nan_to_num(np.abs(others - aligned[index])).max(1))
-        if distances[1 + round(_ALIKE_SHARE * len(others))] > _FAR:
-            point, face = offsets[index].argmax(), annotations[index]
+        point, face = offsets[index].argmax(), annotations[index]
+        peers = others[np.isfinite(others[:, point])]
+        distances = np.sort(np.nan_to_num(np.abs(peers - aligned[index])).max(1))
+        if len(peers) > 2 and distances[1 + round(_ALIKE_SHARE * len(peers))] > _FAR:
             outliers[index] = InputError(
                 f"{face.where}: the shape is far from all others: point {point} (from 0), near "
                 f"({face.points[point, 0]:.0f}, {face.points[point, 1]:.0f}), "
@@ -36,19 +40,16 @@ def find_outliers(annotations: list[Annotation]) -> dict[int, InputError]:
 
 
 def _aligned(shape: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """The shape, as `x + iy`, moved onto the typical one by a similarity that a few wild points don't sway."""
-    known = np.flatnonzero(np.isfinite(shape))
-    first, second = (
-        np.tile(known, 3),
-        np.concatenate([np.roll(known, len(known) * i // 4 or 1) for i in (1, 2, 3)]),
-    )
-    spans, usual = shape[first] - shape[second], typical[first] - typical[second]
-    # The median of what pairs of points say, each of them far enough apart to tell.
-    telling = np.abs(usual) >= np.quantile(np.abs(usual), 0.25)
-    factors = spans[telling] / (usual[telling] + 1e-9)
-    turn = np.exp(1j * np.angle(np.exp(1j * np.angle(factors)).sum()))
-    scaled = (
-        shape / (np.median(np.abs(factors)) + 1e-9) / turn / np.exp(1j * np.median(np.angle(factors / turn)))
-    )
-    shifts = (scaled - typical)[known]
-    return scaled - (np.median(shifts.real) + 1j * np.median(shifts.imag))
+    """The shape, as `x + iy`, moved onto the typical one by least trimmed squares, which wild points don't sway."""
+    known = np.isfinite(shape)
+    points, targets, count = shape[known], typical[known], known.sum()
+    # Each of a few pairs of points fixes a similarity. The best of those tells which points are sound.
+    first = np.unique(np.linspace(0, count - 1, _TRIED_PAIRS, dtype=int))[:, None]
+    second = (first + count // 2) % count
+    factors = (points[first] - points[second]) / (targets[first] - targets[second] + 1e-9)
+    residuals = np.abs((points - points[first]) / (factors + 1e-9) - (targets - targets[first]))
+    order = np.argsort(residuals, axis=1)[:, : max(3, count - math.ceil(_TRIMMED_SHARE * count))]
+    sound = order[np.take_along_axis(residuals, order, 1).sum(1).argmin()]
+    centred, usual = points[sound] - points[sound].mean(), targets[sound] - targets[sound].mean()
+    factor = np.vdot(usual, centred) / (np.vdot(usual, usual) + 1e-9)
+    return (shape - points[sound].mean()) / (factor + 1e-9) + targets[sound].mean()
