@@ -165,3 +165,11 @@ def test_a_slip_is_found_among_few_or_missing_points(points, seed, portrait_poin
     shapes[3, point, rng.integers(2)] *= 100
     outliers = find_outliers([Annotation(None, shape, "here") for shape in shapes])
     assert list(outliers) == [3] and f"point {point} " in str(outliers[3])
+
+
+def test_predictions_in_a_subfolder_are_not_added_to_the_truth(lay_out):
+    folder = lay_out("a")
+    (folder / "predicted").mkdir()
+    shutil.copy(folder / "a.pts", folder / "predicted")
+    with pytest.raises(InputError, match=r"a\.png has \.pts files in .* too"):
+        read_faces(folder, "test")

@@ -18,15 +18,21 @@ def recognises(file: Path) -> bool:
 
 def read(folder: Path, files: list[Path]) -> Entries:
     """`a.pts` belongs to `a.jpg`, as do `a.jpg.pts` and, for further faces, `a.face2.pts` or `a_2.pts`."""
-    images = ImagesByName(folder)
+    images, folders = ImagesByName(folder), dict[Path, Path]()
 
-    def annotation(file: Path) -> Annotation:
+    def still(file: Path) -> Still:
         if image := images.find(file, file.stem, re.sub(r"(?<=.)(\.face|_)\d+$", "", file.stem)):
-            return Annotation(Still(image), read_pts(file), str(file))
+            return Still(image)
         page = re.fullmatch(r"(.+)\.frame(\d+)(\.face\d+)?", file.stem)
         if page and (image := images.find(file, page[1])):
-            return Annotation(Still(image, int(page[2])), read_pts(file), str(file))
+            return Still(image, int(page[2]))
         raise InputError(f"{file}: no image of the same name beside it")
+
+    def annotation(file: Path) -> Annotation:
+        found = still(file)
+        if (other := folders.setdefault(found.path, file.parent)) != file.parent:  # one may hold predictions
+            raise InputError(f"{file}: {found.path.name} has .pts files in {other} too; move one set away")
+        return Annotation(found, read_pts(file), str(file))
 
     return (attempt(annotation, file) for file in files)
 
