@@ -40,7 +40,7 @@ def find_outliers(annotations: list[Annotation]) -> dict[int, InputError]:
 
 
 def _aligned(shape: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """The shape, as `x + iy`, moved onto the typical one by least trimmed squares, which wild points don't sway."""
+    """The shape, as `x + iy`, moved onto the typical one by least trimmed squares, which ignores slips."""
     known = np.isfinite(shape)
     points, targets, count = shape[known], typical[known], known.sum()
     # Each of a few pairs of points fixes a similarity. The best of those tells which points are sound.
