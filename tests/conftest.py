@@ -8,10 +8,11 @@ import pytest
 from helpers import PORTRAIT, PORTRAIT_BOX, SHARED, UNOPTIMISED, write_pts
 
 import facealign_jax as fa
-from facealign_jax.cli.main import run
+from facealign_jax.cli.main import run, silence_opencv
 from facealign_jax.media.images import read_image
 
 os.environ["XLA_FLAGS"] = UNOPTIMISED
+silence_opencv()  # as `main` does, which the `cli` fixture passes by
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -66,9 +66,13 @@ def run(arguments: list[str]) -> int:
     return 1
 
 
+def silence_opencv() -> None:
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4.13 moved the function
+
+
 def _configure_libraries() -> None:
     """Process-wide settings, which suit the command and which importing the package must not make."""
-    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # silent; OpenCV 4.13 moved the function
+    silence_opencv()
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, without the file's name
     # XLA runs one face's small operations on one core, so each core becomes a device.
     if "device_count" not in os.environ.get("XLA_FLAGS", "") and "JAX_NUM_CPU_DEVICES" not in os.environ:
