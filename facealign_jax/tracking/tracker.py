@@ -22,8 +22,8 @@ from facealign_jax.tracking.tracks import (
     Sighting,
     Track,
     assign,
+    crowding,
     gap,
-    is_crowded,
 )
 
 # In frames: how often to look for more faces, and how long a lost face keeps its number.
@@ -81,10 +81,10 @@ class Tracker:
             sightings = self._detect(image, [sightings[index] for index in numbers])
             numbers = assign(sightings, self._tracks, self._frame, tolerance)
 
-        faces = {}
+        faces, crowded = {}, crowding(sightings)
         for index, sighting in enumerate(sightings):
             if index in numbers:
-                faces[numbers[index]] = self._continue(numbers[index], sighting, sightings)
+                faces[numbers[index]] = self._continue(numbers[index], sighting, crowded[index])
             elif sighting.face.confidence >= _SURE:
                 self._tracks[self._next_number] = Track.starting(sighting, self._frame)
                 faces[self._next_number] = sighting.face
@@ -145,12 +145,12 @@ class Tracker:
             return []
         return [Sighting(face, face_patch(image, face.points, self._mean_shape), origin)]
 
-    def _continue(self, number: int, sighting: Sighting, sightings: list[Sighting]) -> Face:
+    def _continue(self, number: int, sighting: Sighting, is_crowded: bool) -> Face:
         track, points = self._tracks[number], sighting.face.points
         track.shown = (
             steady(track.shown, points) if self._smooth and track.seen == self._frame - 1 else points
         )
-        track.update(sighting, self._frame, is_crowded(sighting, sightings))
+        track.update(sighting, self._frame, is_crowded)
         return sighting.face
 
     def _shown(self, number: int, face: Face, pixel_aspect: float) -> Face:

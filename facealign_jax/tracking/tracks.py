@@ -5,13 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import extent
-from facealign_jax.media.windows import box_size
 from facealign_jax.photos.cutouts import Face
 from facealign_jax.tracking.appearance import distances, is_partly_unchanged
 
 # Gaps are in face sizes. Faces this near one another may overlap, which spoils their appearance and motion.
-CROWDED_GAP = 1.1
+_CROWDED_GAP = 1.1
 _RETURN_GAP = 1.5
 _ON_COURSE_GAP = 0.4
 # In frames: for how long a hidden or crowded face is expected to keep its velocity.
@@ -81,14 +79,20 @@ class Track:
         self.views = np.stack([*self.views[:-1], *[sighting.patch] * (1 + int(is_new))][-_MOST_VIEWS:])
 
 
-def gap(points: np.ndarray, others: np.ndarray) -> float:
-    """The mean distance between two shapes, in sizes of the second."""
-    return float(np.linalg.norm(points - others, axis=1).mean()) / max(box_size(extent(others)), 1)
+def gap(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The mean distance between shapes, in sizes of the second. Leading axes broadcast."""
+    sizes = np.sqrt(np.ptp(others, axis=-2).prod(-1))
+    return np.linalg.norm(points - others, axis=-1).mean(-1) / np.maximum(sizes, 1)
 
 
-def is_crowded(sighting: Sighting, sightings: list[Sighting]) -> bool:
-    points, others = sighting.face.points, (each.face.points for each in sightings if each is not sighting)
-    return any(min(gap(points, other), gap(other, points)) < CROWDED_GAP for other in others)
+def crowding(sightings: list[Sighting]) -> list[bool]:
+    """For each face, whether another is near enough to overlap it."""
+    if not sightings:
+        return []
+    shapes = np.stack([sighting.face.points for sighting in sightings])
+    gaps = gap(shapes[:, None], shapes)
+    np.fill_diagonal(gaps, np.inf)
+    return (np.minimum(gaps, gaps.T).min(1) < _CROWDED_GAP).tolist()
 
 
 def assign(
@@ -98,7 +102,7 @@ def assign(
 
     `tolerance` is the most by which a face that is followed from the last frame may have changed in appearance.
     """
-    crowded = [is_crowded(sighting, sightings) for sighting in sightings]
+    crowded = crowding(sightings)
     pairs = (
         ((index, number), _cost(sighting, number, track, frame, tolerance, crowded[index]))
         for index, sighting in enumerate(sightings)
@@ -123,7 +127,7 @@ def _cost(
 ) -> float | None:
     """How badly the face fits the track in appearance and course, or `None` if it can't be that person."""
     points, is_followed = sighting.face.points, sighting.origin == number
-    off_course, moved = gap(points, track.expected(frame)), gap(points, track.points)
+    off_course, moved = gap(points, np.stack([track.expected(frame), track.points])).tolist()
     if min(off_course, moved) > _RETURN_GAP:
         return None
     unlike = float(distances(track.views, sighting.patch).min())
