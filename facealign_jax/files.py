@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -128,6 +129,16 @@ def relative_name(path: str | os.PathLike[str], folder: Path) -> str:
         return Path(os.path.relpath(path, folder)).as_posix()
     except ValueError:
         return Path(os.path.abspath(path)).as_posix()
+
+
+def folded(name: str | Path) -> str:
+    """The name as a file system that ignores case and Unicode's forms compares it."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
+
+
+def shortened(name: str) -> str:
+    """As much of the name as leaves room for an ending within the usual limit of 255 bytes."""
+    return os.fsencode(name)[:200].decode(errors="ignore")
 
 
 def user_cache() -> Path:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import filelock
 
 from facealign_jax.errors import InputError
-from facealign_jax.files import create_like, replace
+from facealign_jax.files import create_like, replace, shortened
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ class PartialFile:
         with contextlib.suppress(TypeError, ValueError):
             if (path := result.with_name(json.loads(self._journal.readline()))).is_file():
                 return path
-        stem = os.fsencode(result.stem)[:200].decode(errors="ignore")
+        stem = shortened(result.stem)
         for number in itertools.count(1):
             path = result.with_name(f"{stem}.partial{number if number > 1 else ''}{result.suffix}")
             if not os.path.lexists(path):
@@ -123,9 +123,8 @@ class PartialFile:
     def _resume(self) -> Progress:
         """Keeps the rows up to the first input that is new or has changed, and cuts off the rest."""
         progress, end = Progress(), self._journal.tell()
-        with contextlib.suppress(
-            IndexError, TypeError, ValueError
-        ):  # the inputs end, or a kill tore the line
+        # The inputs may end before the journal does, and a kill may have torn its last line.
+        with contextlib.suppress(IndexError, TypeError, ValueError):
             while (line := self._journal.readline()).endswith(b"\n"):
                 digest, size, checksum, errors, state = json.loads(line)
                 lines = self._file.read(size - self._size)

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import os
 import re
-import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from PIL import ExifTags, Image
 
 from facealign_jax.datasets.readers.pts import format_pts
 from facealign_jax.errors import InputError, attempt
-from facealign_jax.files import SIGNATURE, replacing
+from facealign_jax.files import SIGNATURE, folded, replacing, shortened
 from facealign_jax.media.images import read_software
 from facealign_jax.media.stills import Still
 from facealign_jax.media.video import is_video, read_comment
@@ -41,10 +40,10 @@ class OutputNames:
             for path, full in whole.items()
         }
         claims = collections.Counter(claim for name in set(names.values()) for claim in _claims(name))
-        twins = collections.Counter(map(_folded, set(names.values())))
+        twins = collections.Counter(map(folded, set(names.values())))
 
         def stem(name: Path) -> Path:
-            if twins[_folded(name)] > 1:  # the output folder may not tell upper from lower case
+            if twins[folded(name)] > 1:  # the output folder may not tell upper from lower case
                 return name.with_name(f"{name.name}~{_digest(name)}")
             return name if any(claims[claim] > 1 for claim in _claims(name)) else name.with_suffix("")
 
@@ -66,7 +65,7 @@ class OutputNames:
         stem = self._stems[source.path]
         ending = ("" if source.frame is None else f".frame{source.frame:06d}") + ending
         if len(os.fsencode(stem.name + ending)) > _MAX_NAME_BYTES:
-            stem = stem.with_name(f"{os.fsencode(stem.name)[:200].decode(errors='ignore')}~{_digest(stem)}")
+            stem = stem.with_name(f"{shortened(stem.name)}~{_digest(stem)}")
         path = folder / f"{stem}{ending}"
         if self._inputs and path.resolve() in self._inputs:
             raise InputError(f"{path}: this input would be overwritten; write into another folder")
@@ -110,13 +109,9 @@ def _has_output_name(path: Path) -> bool:
 
 def _claims(name: Path) -> set[str]:
     """What its outputs' names may start with, or be mistaken for: `a.face2.jpg` claims `a` too."""
-    stem = _folded(name.with_suffix(""))
+    stem = folded(name.with_suffix(""))
     labels = found[0].split(".")[1:] if (found := _LABEL.search(stem)) else []
-    return {_folded(name), *(stem.rsplit(".", count)[0] for count in range(len(labels) + 1))}
-
-
-def _folded(name: Path) -> str:
-    return unicodedata.normalize("NFC", str(name)).casefold()
+    return {folded(name), *(stem.rsplit(".", count)[0] for count in range(len(labels) + 1))}
 
 
 def _digest(name: Path) -> str:

@@ -49,9 +49,8 @@ def read_image(source: ImageSource, colour: bool = False, page: int | None = Non
     """8-bit grey `[H, W]` or RGB `[H, W, 3]`. `page` counts from 0, and matters only if there are several."""
     with _opened(source) as image:
         if not isinstance(source, Image.Image):
-            image.draft(
-                "RGB" if colour else "L", None
-            )  # a JPEG then skips the colours that grey doesn't need
+            # A JPEG then skips the colours that grey doesn't need.
+            image.draft("RGB" if colour else "L", None)
             if _is_paged(image) and page is not None:
                 image.seek(page)
             elif len(pages := _page_numbers(image)) > 1:

@@ -23,21 +23,8 @@ if TYPE_CHECKING:  # it is slow to import, so each function that needs it does t
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".f4v"),
-    *(
-        ".mts",
-        ".m2ts",
-        ".m2t",
-        ".ts",
-        ".mpg",
-        ".mpeg",
-        ".m2v",
-        ".vob",
-        ".mxf",
-        ".dv",
-        ".ogv",
-        ".y4m",
-        ".h264",
-    ),
+    *(".mts", ".m2ts", ".m2t", ".ts", ".mpg", ".mpeg", ".m2v", ".vob"),
+    *(".mxf", ".dv", ".ogv", ".y4m", ".h264"),
 )
 # Rows give times to the microsecond, and no two frames are this close.
 _SAME_TIME = 1e-4

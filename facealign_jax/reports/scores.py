@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.errors import InputError
+from facealign_jax.errors import InputError, raise_first
 from facealign_jax.files import replacing
 from facealign_jax.geometry.metrics import (
     NORMALISERS,
@@ -64,13 +64,11 @@ def score(model: Model, faces: list[AnnotatedFace]) -> Scores:
         raise InputError(f"no face has the points for the {normalisers_for(scheme)[0]}")
     if not usable.all():
         log.warning("%d of %d faces are left out, as their eyes aren't annotated", sum(~usable), len(faces))
-    faces, aligned = list(itertools.compress(faces, usable)), []
+    faces = list(itertools.compress(faces, usable))
     results = align_many([face.still for face in faces], model, boxes=[[face.box] for face in faces])
-    for result in tqdm(results, total=len(faces), unit="face", leave=False, disable=None):
-        if isinstance(result, InputError):  # a score over fewer faces would mislead
-            raise result
-        aligned += result
-    return Scores(np.stack([face.points for face in aligned]), faces, scheme)
+    # A score over fewer faces would mislead, so a bad photo is an error.
+    aligned = raise_first(tqdm(results, total=len(faces), unit="face", leave=False, disable=None))
+    return Scores(np.stack([face.points for (face,) in aligned]), faces, scheme)
 
 
 def _by_face(errors: np.ndarray) -> np.ndarray:

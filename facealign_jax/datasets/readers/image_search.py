@@ -3,11 +3,11 @@
 import collections
 import functools
 import os
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
 from facealign_jax.errors import InputError
+from facealign_jax.files import folded
 from facealign_jax.media.images import image_files
 
 
@@ -41,7 +41,7 @@ class ImagesByName:
         """
         folder = annotation.parent if annotation.parent in self._folders else None
         for name in names:
-            found = self._index.get((folder, _folded(name)), [])
+            found = self._index.get((folder, folded(name)), [])
             found = [i for i in found if i.name == name] or [i for i in found if i.stem == name] or found
             if len(found) > 1:
                 raise InputError(f"{annotation}: may belong to {found[0]} or to {found[1]}; rename one")
@@ -55,9 +55,5 @@ class ImagesByName:
         for image in self._images:
             for folder in (image.parent, None):
                 for name in (image.stem, image.name):
-                    index[folder, _folded(name)].append(image)
+                    index[folder, folded(name)].append(image)
         return index
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
