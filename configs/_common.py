@@ -1,26 +1,29 @@
-"""The settings that every method has. In `stages`, a tuple has a value for each stage, or one for all."""
+"""The settings that methods share. In `stages`, a tuple has a value for each stage, or one for all."""
 
 from ml_collections import ConfigDict
 
 
 def common_config(method: str, variant: str) -> ConfigDict:
-    """What a method's config starts from. The `paper` variant turns every addition off."""
+    """Makes the keys that every method has. The `paper` variant turns every addition off."""
     if variant not in ("", "paper", "smoke"):
         raise ValueError(f"no variant {variant!r}; there are paper and smoke")
     config = ConfigDict(dict(method=method, seed=0, batch_size=128, refine_from=3))
     config.data = dict(copies=8, folds=4, balance=1.0, max_faces=0, validation_share=0.1, validation_copies=6)
-    config.augment = dict(
-        mirror=True,
-        box_jitter=0.03,
-        loose_boxes=0.5,
-        roll=10.0,
-        warp=0.7,
-        blur=0.25,
-        lighting=0.5,
-        noise=0.0,
-        jpeg=0.0,
-        occluders=0.1,
-    )
+    config.augment = dict(mirror=True, box_jitter=0.03, loose_boxes=0.5, roll=10.0, warp=0.7, occluders=0.1)
+    config.augment.update(blur=0.25, lighting=0.5, noise=0.0, jpeg=0.0)
+    if variant == "paper":
+        config.data.update(copies=5, folds=1, balance=0.0, validation_copies=3)
+        config.augment.update(loose_boxes=0.0, roll=0.0, warp=0.0, blur=0.0, lighting=0.0, occluders=0.0)
+    if variant == "smoke":
+        config.update(batch_size=32, refine_from=2)
+        config.data.update(copies=2, folds=1, max_faces=400, validation_share=0.05, validation_copies=2)
+        config.augment.update(blur=0.0, lighting=0.0)
+    return config
+
+
+def cascade_config(method: str, variant: str) -> ConfigDict:
+    """Adds the features of the papers' methods, and of their confidence."""
+    config = common_config(method, variant)
     config.stages = dict(
         feature=("root_sift",),
         face_px=(48, 60, 60, 80, 100),
@@ -35,12 +38,21 @@ def common_config(method: str, variant: str) -> ConfigDict:
         feature="root_sift", face_px=32, cell_px=4, reach=1.2, components=16, shared_pca=True, shape_gain=0.0
     )
     if variant == "paper":
-        config.data.update(copies=5, folds=1, balance=0.0, validation_copies=3)
-        config.augment.update(loose_boxes=0.0, roll=0.0, warp=0.0, blur=0.0, lighting=0.0, occluders=0.0)
         config.stages.update(feature=("sift",), cell_px=(8, 6, 4, 4, 4), shape_gain=(0.0,), robustness=(0.0,))
     if variant == "smoke":
-        config.update(batch_size=32, refine_from=2)
-        config.data.update(copies=2, folds=1, max_faces=400, validation_share=0.05, validation_copies=2)
-        config.augment.update(blur=0.0, lighting=0.0)
         config.stages.update(face_px=(48, 48), cell_px=(6,), components=(8,), robustness=(0.5,))
+    return config
+
+
+def dictionary_config(method: str, variant: str) -> ConfigDict:
+    """Adds the relational dictionary of SRD and OSRD."""
+    config = cascade_config(method, variant)
+    config.update(atoms=128, penalty=0.01, iterations=30, code_ridge=0.01)
+    config.update(rounds=1, shape_passes=5, appearance_passes=1)
+    config.stages.whitening = (10.0,)
+    if variant == "paper":
+        config.update(atoms=100, penalty=0.05, iterations=50, rounds=2)
+        config.stages.whitening = (0.0,)
+    if variant == "smoke":
+        config.update(atoms=32, iterations=15, shape_passes=3)
     return config

@@ -3,12 +3,12 @@
 facealign train --config cfss --data 300w --workdir runs/cfss
 """
 
-from facealign_jax.configs._common import common_config
+from facealign_jax.configs._common import cascade_config
 from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = common_config("cfss", variant)
+    config = cascade_config("cfss", variant)
     config.update(
         shape_space=1000,
         sampling="posterior",

@@ -12,7 +12,6 @@ def get_config(variant: str = "") -> ConfigDict:
     if variant not in ("", "smoke"):
         raise ValueError(f"no variant {variant!r}; there is smoke")
     config = common_config("learned", variant)
-    del config.confidence, config.stages
     config.update(batch_size=8, refine_from=2, faces_per_step=64, updates=13500, rounds=15)
     config.update(learning_rate=0.01, weight_decay=0.08, start_jitter=0.02, zooms=(1.0, 0.92, 1.08))
     config.stages = dict(
@@ -38,7 +37,7 @@ def get_config(variant: str = "") -> ConfigDict:
 
 
 def _fine_sdm() -> ConfigDict:
-    """With a sixth stage, whose cells are far smaller than the network's."""
+    """Makes an SDM with a sixth stage, whose cells are far smaller than the network's."""
     config = sdm.get_config()
     config.data.update(copies=14, validation_share=0.05)
     config.stages.update(

@@ -3,14 +3,13 @@
 facealign train --config osrd --data 300w --workdir runs/osrd
 """
 
-from facealign_jax.configs import srd
+from facealign_jax.configs._common import dictionary_config
 from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = srd.get_config(variant)
-    del config.learning
-    config.update(method="osrd", occlusion_atoms=5, occluded_share=0.3)
+    config = dictionary_config("osrd", variant)
+    config.update(occlusion_atoms=5, occluded_share=0.3)
     if not variant:
         config.occluded_share = 0.15
         config.data.copies = 10

@@ -3,12 +3,12 @@
 facealign train --config sdm --data 300w --workdir runs/sdm
 """
 
-from facealign_jax.configs._common import common_config
+from facealign_jax.configs._common import cascade_config
 from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = common_config("sdm", variant)
+    config = cascade_config("sdm", variant)
     config.update(start="mean", votes=5)
     if variant:
         config.stages.update(ridge=(0.3,), locality=(0.0,))

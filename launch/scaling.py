@@ -30,8 +30,9 @@ def measure(faces: list[AnnotatedFace], count: int) -> tuple[float, float]:
         data = Path(scratch, "data")
         data.mkdir()
         for index, face in zip(range(count), itertools.cycle(faces)):
-            (data / f"face{index}{face.image.suffix}").symlink_to(face.image.resolve())
-            (data / f"face{index}.pts").symlink_to(face.image.resolve().with_suffix(".pts"))
+            image = Path(str(face.still)).resolve()
+            (data / f"face{index}{image.suffix}").symlink_to(image)
+            (data / f"face{index}.pts").symlink_to(image.with_suffix(".pts"))
         command = [sys.executable, "-m", "facealign_jax", "train", f"--config={CONFIG.value}"]
         command += [f"--data={data}", f"--workdir={scratch}/run", "--config.data.max_faces=0"]
         started = time.perf_counter()

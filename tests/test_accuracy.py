@@ -1,6 +1,7 @@
 """The bundled models and the smoke configs on 300-W, by the independent scorer."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import sklearn.datasets
 import sklearn.metrics
-from helpers import PORTRAIT_BOX, distance, finish, start_command
+from helpers import PORTRAIT_BOX, ROOT, distance, finish, start_command
 
 import facealign_jax as fa
 from facealign_jax.datasets.faces import read_faces
@@ -17,17 +18,18 @@ from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
 from facealign_jax.media.images import read_image
 from facealign_jax.media.pixels import to_grey
+from facealign_jax.model_files import bundled_names
 from facealign_jax.training.config_files import named_configs
 
-CEILINGS = {
-    "sdm": 6.30,
-    "srd": 6.25,
-    "osrd": 6.20,
-    "cfss": 5.90,
-    "cfss_practical": 6.20,
-    "learned": 4.85,
-    "learned_fast": 5.60,
-}
+
+def documented(name):
+    """The model's row in the table of accuracy."""
+    header, _, *lines = re.search(
+        r"\| Model \| Common.*?\n\n", (ROOT / "docs/results.md").read_text(), re.DOTALL
+    )[0].splitlines()
+    row = next(line for line in lines if line.startswith(f"| `{name}` |"))
+    cells = zip(header.split("|")[2:], row.replace("%", "").split("|")[2:], strict=True)
+    return {column.strip(): float(cell) for column, cell in cells if cell.strip()}
 
 
 def scores(model, folder, boxes, tmp_path):
@@ -45,25 +47,28 @@ def scores(model, folder, boxes, tmp_path):
     return json.loads(subprocess.check_output([sys.executable, folder.parents[1] / "score.py", out, folder]))
 
 
-@pytest.mark.parametrize("name", CEILINGS)
-def test_error_with_the_official_boxes(name, shared, tmp_path):
-    assert scores(name, shared / "300w", "boxes.csv", tmp_path)["full"] <= CEILINGS[name]
+@pytest.mark.parametrize("name", bundled_names())
+def test_the_nme_is_within_a_percent_of_the_documented_one(name, shared, tmp_path):
+    figures = scores(name, shared / "300w", "boxes.csv", tmp_path)
+    for subset in ("Common", "Challenging", "Full"):
+        assert figures[subset.lower()] == pytest.approx(documented(name)[subset], rel=0.01)
 
 
 def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
-    theirs, official, yunet = (
-        scores("cfss", shared / "300w", f"{kind}boxes.csv", tmp_path) for kind in ("cfss_", "", "yunet_")
+    theirs, yunet = (
+        scores("cfss", shared / "300w", f"{kind}_boxes.csv", tmp_path) for kind in ("cfss", "yunet")
     )
     assert theirs["common"] <= 4.73 and theirs["challenging"] <= 9.98 and theirs["full"] <= 5.76
-    assert yunet["full"] <= 1.05 * official["full"]
+    assert yunet["full"] == pytest.approx(documented("cfss")["YuNet's boxes"], rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("name", "error", "found"), [("osrd", 9.0, 55), ("learned", 6.0, 80), ("learned_fast", 7.5, 60)]
-)
-def test_occluded_faces(name, error, found, shared, tmp_path):
-    figures = scores(name, shared / "occluded", "boxes.csv", tmp_path)
-    assert figures["full"] <= error and figures["occlusion_recall_at_80_precision"] >= found
+@pytest.mark.parametrize("name", ["osrd", "learned", "learned_fast"])
+def test_occluded_faces(name, shared, tmp_path):
+    figures, expected = scores(name, shared / "occluded", "boxes.csv", tmp_path), documented(name)
+    assert figures["full"] == pytest.approx(expected["Pasted occluders"], rel=0.01)
+    assert figures["occlusion_recall_at_80_precision"] == pytest.approx(
+        expected["Covered points found"], abs=1
+    )
 
 
 @pytest.mark.slow
@@ -76,7 +81,7 @@ def test_a_smoke_config_learns(name, shared, tmp_path):
 
 def test_the_default_models_confidence_can_be_trusted(shared):
     faces = read_faces(shared / "300w", "test")
-    results = fa.align_many([face.image for face in faces], boxes=[[face.box] for face in faces])
+    results = fa.align_many([face.still.path for face in faces], boxes=[[face.box] for face in faces])
     points, confidence = map(
         np.array, zip(*((face.points, face.confidence) for (face,) in results), strict=True)
     )
@@ -95,7 +100,9 @@ def face_free_patches(shared, count):
     rng, patches = np.random.default_rng(0), []
     scenes = [to_grey(image) for image in sklearn.datasets.load_sample_images().images]
     for index, face in enumerate(read_faces(shared / "bioid", "test")[:: 1520 // count][:count]):
-        image = scenes[index // 2 % 2] if index % 2 else read_image(face.image)[:, : int(face.box[0]) - 20]
+        image = (
+            scenes[index // 2 % 2] if index % 2 else read_image(face.still.path)[:, : int(face.box[0]) - 20]
+        )
         side = int(min(image.shape) * rng.uniform(0.3, 1))
         top, left = (rng.integers(length - side + 1) for length in image.shape)
         patches.append(cv2.resize(image[top : top + side, left : left + side], (176, 176)))

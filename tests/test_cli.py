@@ -91,7 +91,7 @@ def test_csv_and_pts_read_back_and_chips_come_with_their_transform(cli, tmp_path
         ),
         (
             "train --config sdm --data empty --workdir run --config.seed=one",
-            "config.seed takes values like 0",
+            "--config.seed=one: invalid literal",
         ),
         ("train --config sdm --data empty --workdir run --config.data.copies=0", "must be from 1"),
         ("train --config sdm --data empty --workdir run --config.stages.feature=surf", "must be one of sift"),
@@ -99,6 +99,13 @@ def test_csv_and_pts_read_back_and_chips_come_with_their_transform(cli, tmp_path
         ("train --config sdm --data empty --workdir run --process 1", "several hosts need"),
         ("train --config sdm --data empty --workdir run --config.method=cfss", "start from --config cfss"),
         ("train --config cfss --data empty --workdir run --config.method=learned", "this config lacks"),
+        ("train --config sdm --data empty --workdir run --config.stages.face_px=4.5", "a whole number"),
+        ("train --config sdm --data empty --workdir run --config.stages.ridge=some", "must be a number"),
+        ("train --config sdm --data empty --workdir run --config.seed", "Missing value"),
+        ("train --config sdm --data empty --workdir run --cash here", "Unknown command line flag 'cash'"),
+        ("train --config sdm --data empty --workdir run more", "unexpected argument 'more'"),
+        ("predict me.jpg --plugin gone.py", "gone.py: No such file"),
+        ("predict me.jpg --plugin notes.txt", "notes.txt: can't be run: SyntaxError"),
         ("predict me.jpg --start 3 --end 2", "--end must be after"),
         ("predict me.jpg --every 0", "--every"),
         ("align me.jpg", "no command 'align'"),
@@ -130,6 +137,8 @@ def test_bad_input_gets_one_line_and_changes_nothing(command, cause, cli, tmp_pa
         ("train", "--cache"),
         ("evaluate", "--report"),
         ("benchmark", "--models"),
+        ("check", "--methods"),
+        ("predict", "--plugin"),
     ],
 )
 def test_help_describes_the_flags(command, flag, cli):
@@ -140,7 +149,7 @@ def test_help_describes_the_flags(command, flag, cli):
 def test_evaluate_agrees_with_the_independent_scorer(cli, shared, tmp_path):
     data = shared / "occluded"
     status, table, _ = cli("evaluate", "--model", "sdm", "--data", data, "--report", tmp_path)
-    assert status == 0 and "49-point error" in table and "AUC" in table
+    assert status == 0 and "49-point NME" in table and "AUC" in table
     cli("predict", "--model", "sdm", "--boxes", data / "boxes.csv", "--out", tmp_path / "faces.jsonl")
     scorer = [sys.executable, ROOT.parent / "shared/score.py", tmp_path / "faces.jsonl", data]
     theirs, ours = (

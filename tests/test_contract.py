@@ -1,13 +1,16 @@
 """The promises of `predict` and `refine`, for every bundled model."""
 
+import functools
 import subprocess
 import sys
 
 import chex
 import cv2
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, enable_x64, pupils
 from numpy.testing import assert_allclose, assert_array_equal
@@ -115,15 +118,62 @@ def test_batches_and_a_bad_row_spoils_no_other(model, image, out, transform):
     assert_allclose(batch.confidence, [out.confidence, 0], atol=1e-2)
 
 
-def test_gradients_reach_the_image(model, image):
-    @jax.jit
-    @jax.grad
-    def gradient(image, box):
-        out = fa.predict(model, image, box)
-        return out.points.sum() + out.confidence
+@pytest.mark.parametrize("how", ["shard_map", "explicit"])
+def test_takes_a_sharded_batch(model, image, out, how):
+    mesh, function = (
+        jax.make_mesh((2,), ("faces",), (jax.sharding.AxisType.Explicit,)),
+        jax.vmap(fa.predict, (None, 0, 0)),
+    )
+    rows = jax.P("faces")
+    batch = jax.device_put((np.stack([image] * 2), np.stack([BOX] * 2)), jax.NamedSharding(mesh, rows))
+    if how == "shard_map":
+        function = jax.shard_map(function, mesh=mesh, in_specs=(jax.P(), rows, rows), out_specs=rows)
+    points = jax.jit(function)(model, *batch).points
+    assert points.sharding.spec[0] == "faces" and distance(np.asarray(points)[1], out.points) < 0.05
 
-    assert np.abs(gradient(image, BOX)).max() > 0
-    chex.assert_tree_all_finite([gradient(image, BOX), gradient(0 * image, BOX), gradient(image, 0 * BOX)])
+
+@jax.jit
+@functools.partial(jax.grad, argnums=(0, 1))
+def gradients(model, image, box):
+    out = fa.predict(model, image, box)
+    return out.points.sum() + out.confidence
+
+
+def test_gradients_reach_the_image_and_the_model(model, image):
+    of_model, of_image = gradients(model, image, BOX)
+    assert np.abs(of_image).max() > 0 and optax.tree.norm(of_model) > 0
+    chex.assert_tree_all_finite(
+        [of_model, gradients(model, 0 * image, BOX), gradients(model, image, 0 * BOX)]
+    )
+
+
+def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
+    noise = np.random.default_rng(0).normal(size=image.shape).astype("f4")
+    flat = [0 * image, 0 * image + 128, 128 + 0.01 * noise, 128 + noise, 128 + 5 * noise]
+    faint = [128 + 0.001 * image, 128 + 0.03 * image, 1e-3 * image, 1e-6 * image]
+    on_face, *others = (np.linalg.norm(gradients(model, each, BOX)[1]) for each in [image, *flat, *faint])
+    assert max(others) <= 100 * on_face
+
+
+def test_the_gradient_on_a_face_is_the_true_one(image):
+    model, direction = fa.load("sdm"), cv2.GaussianBlur(image - np.roll(image, 2, 1), (0, 0), 2)
+    ahead, behind = (predict(model, image + step * direction, BOX) for step in (0.02, -0.02))
+    slope = ((ahead.points - behind.points).sum() + ahead.confidence - behind.confidence) / 0.04
+    assert np.sum(gradients(model, image, BOX)[1] * direction) == pytest.approx(slope, rel=0.05)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_accelerators_export_has_no_idle_loops_and_no_backends_own_draws(model, image, platform):
+    program = jax.export.export(predict, platforms=[platform])(model, image, BOX).mlir_module()
+    # A stage may loop over replicator steps, the lasso's steps or its passes.
+    loops = 0 if model.method == "sdm" else len(model.aligner.stages)
+    assert program.count("stablehlo.while") <= loops
+    assert "optimization_barrier" not in program and "rng_bit_generator" not in program
+
+
+def test_a_networks_layers_keep_the_default_precision(image):
+    program = jax.export.export(predict, platforms=["tpu"])(fa.load("learned"), image, BOX).mlir_module()
+    assert "convolution" in program and "HIGHEST" not in program
 
 
 def test_exports_and_never_calls_the_host(model, image, out):
@@ -194,21 +244,38 @@ def test_importing_has_no_side_effects():
     program = """
 import sys, jax, jax._src.xla_bridge as bridge
 before = dict(jax.config.values)
-import facealign_jax
+from facealign_jax import *
 assert before == {name: jax.config.values[name] for name in before}
 assert not bridge.backends_are_initialized() and "matplotlib" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+def test_embedding_needs_neither_opencv_nor_pillow():
+    program = """
+import sys
+sys.modules.update(cv2=None, PIL=None, av=None)
+import jax, numpy as np, facealign_jax as fa
+for name in ("default", "cfss", "osrd"):
+    jax.eval_shape(fa.predict, fa.load(name), np.zeros((99, 88, 3), "u1"), np.zeros(4))
+fa.srd.four_steps, fa.cfss.search, fa.solvers.lasso, fa.extend.FEATURES, fa.save, fa.refine, fa.head_pose
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_shapes_in_the_annotations_are_true():
     program = """
 import jax, jaxtyping, numpy as np
-rooms = [f"facealign_jax.{room}" for room in ("geometry", "solvers", "features")]
-with jaxtyping.install_import_hook(rooms, "beartype.beartype"):
+rooms = [f"facealign_jax.{room}" for room in ("geometry", "solvers", "features", "kernels", "layers")]
+with jaxtyping.install_import_hook([*rooms, "facealign_jax.methods.srd.algorithms"], "beartype.beartype"):
     import facealign_jax as fa
-for name in fa.model_files.bundled_names():
+    from facealign_jax.model_files import bundled_names
+for name in bundled_names():
     jax.eval_shape(fa.predict, fa.load(name), np.zeros((99, 88, 3), "u1"), np.zeros(4))
+key, s, a, patterns = jax.random.key(0), np.zeros((9, 4)), np.zeros((9, 6)), np.eye(2, dtype=bool)
+jax.eval_shape(lambda s, a: fa.srd.regress(fa.srd.four_steps(key, s, a), a), s, a)
+jax.eval_shape(lambda s, a, p: fa.srd.regress(fa.srd.seven_steps(key, s, a, a[:5], a, p), a), s, a, patterns)
 """
     done = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -2,14 +2,17 @@ import shutil
 
 import numpy as np
 import pytest
+from cartoons import cartoons
 from helpers import write_pts
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from facealign_jax import InputError
+from facealign_jax import Dataset, InputError
 from facealign_jax.datasets import crop_cache
-from facealign_jax.datasets.backdrops import pick_backdrop
+from facealign_jax.datasets.backgrounds import pick_background
+from facealign_jax.datasets.dataset import gather_faces
 from facealign_jax.datasets.faces import read_faces, split_by_photo
+from facealign_jax.datasets.missing import fill_missing
 from facealign_jax.datasets.readers.pts import read_pts
 from facealign_jax.media.stills import Still
 from facealign_jax.media.windows import box_size
@@ -63,7 +66,7 @@ def test_validation_shares_no_photo_with_training(shared):
     assert 260 < len(validation) < 360
 
     def flickr_ids(faces):
-        return {face.image.stem.split("_")[0] for face in faces if "lfpw" not in face.name}
+        return {face.still.path.stem.split("_")[0] for face in faces if "lfpw" not in face.name}
 
     assert not flickr_ids(training) & flickr_ids(validation)
 
@@ -87,20 +90,20 @@ def test_a_face_with_other_points_or_no_image_is_named(toy_faces, tmp_path):
         read_faces(folder, "train")
 
 
-def test_a_backdrop_comes_from_the_photo_if_it_has_room(tmp_path):
+def test_a_background_comes_from_the_photo_if_it_has_room(tmp_path):
     photo, face = np.full((300, 300), 10, "u1"), np.array([20.0, 20, 80, 80])
     photo[20:80, 20:80] = 255
     Image.new("L", (50, 50), 99).save(tmp_path / "wall.png")
     rng = np.random.default_rng(0)
-    assert all(pick_backdrop(rng, photo, [face], [tmp_path / "wall.png"]).max() == 10 for _ in range(30))
-    assert np.all(pick_backdrop(rng, photo[:120, :120], [face], [tmp_path / "wall.png"]) == 99)
-    assert pick_backdrop(rng, photo[:120, :120], [face], []).std() > 5
+    assert all(pick_background(rng, photo, [face], [tmp_path / "wall.png"]).max() == 10 for _ in range(30))
+    assert np.all(pick_background(rng, photo[:120, :120], [face], [tmp_path / "wall.png"]) == 99)
+    assert pick_background(rng, photo[:120, :120], [face], []).std() > 5
 
 
 def test_the_crop_cache_decodes_once_and_notices_changes(toy_faces, tmp_path, monkeypatch):
     folder, decoded = shutil.copytree(toy_faces, tmp_path / "faces"), []
     read = Still.read
-    monkeypatch.setattr(Still, "read", lambda still: decoded.append(still) or read(still))
+    monkeypatch.setattr(Still, "read", lambda still, colour: decoded.append(still) or read(still, colour))
 
     def rebuilds():
         faces, before = read_faces(folder, "train"), len(decoded)
@@ -114,3 +117,46 @@ def test_the_crop_cache_decodes_once_and_notices_changes(toy_faces, tmp_path, mo
     assert rebuilds()
     monkeypatch.setattr(crop_cache, "FACE_PX", 100)
     assert rebuilds() and not rebuilds()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"points": np.ones((2, 6, 2))}, r"points must have shape \[3, landmarks, 2\]"),
+        ({"points": [np.ones((6, 2)), np.ones((5, 2)), np.ones((6, 2))]}, "the same for every face"),
+        ({"points": np.full((3, 6, 2), np.nan)}, "no face with half"),
+        ({"points": np.full((3, 6, 2), np.inf)}, "face 0: needs at least three finite"),
+        ({"boxes": np.zeros((3, 4))}, "face 0: bad box"),
+        ({"occluded": np.zeros((3, 5))}, r"occluded must have shape \[3, 6\]"),
+        ({"images": np.zeros((3, 9, 9, 7))}, "image"),
+    ],
+)
+def test_arrays_that_make_no_data_set_are_refused(changes, cause):
+    with pytest.raises(InputError, match=cause):
+        Dataset(**dict(zip(("images", "points", "boxes"), cartoons(3), strict=True)) | changes)
+
+
+def test_a_data_set_takes_any_kind_of_image_and_keeps_a_photos_faces_together(tmp_path):
+    (image,), points, _ = cartoons(1)
+    Image.fromarray(image).save(tmp_path / "face.png")
+    kinds = [image, np.dstack([image] * 3), Image.fromarray(image), tmp_path / "face.png"]
+    faces = Dataset(kinds, points.repeat(4, 0)).faces
+    assert all(np.array_equal(face.pixels(), image) for face in faces)
+    assert len({face.photo for face in faces[:3]}) == 1
+    assert_array_equal(faces[0].box, [*points[0].min(0), *points[0].max(0)])
+
+
+def test_data_sets_with_other_landmarks_dont_mix(toy_faces):
+    with pytest.raises(InputError, match="face 0: 6 points, where the others have 68"):
+        gather_faces([toy_faces, Dataset(*cartoons(3))], "train")
+
+
+def test_missing_points_are_filled_in_from_the_others(portrait_points):
+    rng = np.random.default_rng(0)
+    shapes = portrait_points @ (np.eye(2) + rng.normal(0, 0.08, (80, 2, 2))) + rng.normal(0, 50, (80, 1, 2))
+    missing = rng.random((80, 68)) < 0.2
+    filled = fill_missing(np.where(missing[..., None], np.nan, shapes))
+    assert_array_equal(filled[~missing], shapes[~missing])
+    assert np.linalg.norm(filled - shapes, axis=2)[missing].mean() < 1  # the mean shape is off by 6 px
+    with pytest.raises(InputError, match=r"point 3 .* missing in every"):
+        fill_missing(np.where(np.arange(68)[:, None] == 3, np.nan, shapes))

@@ -9,7 +9,8 @@ import sys
 import nbclient
 import nbformat
 import pytest
-from helpers import PORTRAIT, ROOT, write_video
+from cartoons import cartoons, write_cartoons
+from helpers import PORTRAIT, ROOT, distance, rows, write_video
 
 from facealign_jax.training.config_files import load_config, named_configs
 
@@ -41,6 +42,26 @@ def test_a_pages_examples_run_in_order(page, scene, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_parts_that_a_config_file_adds_train_and_predict(tmp_path):
+    page = (ROOT / "docs/extending.md").read_text()
+    (tmp_path / "mine.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    faces = write_cartoons(tmp_path / "faces")
+
+    def facealign(*arguments):
+        command = [sys.executable, "-m", "facealign_jax", *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    runs = [
+        facealign(*line.split()[1:])
+        for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines()
+    ]
+    assert [run.stderr for run in runs if run.returncode or "is no key" in run.stderr] == []
+    assert float(re.search(r"NME, % of face size +(\S+)", runs[2].stdout)[1]) < 8
+    assert distance([row["points"] for row in rows(runs[3].stdout)], cartoons(40)[1]) < 4
+    refused = facealign("evaluate", "--model", "cascade/model.safetensors", "--data", faces)
+    assert refused.returncode == 1 and "'damped' is not registered" in refused.stderr
 
 
 def test_the_map_of_the_equations_names_real_functions():

@@ -7,12 +7,11 @@ import pytest
 import scipy.ndimage
 from numpy.testing import assert_allclose
 
-from facealign_jax.features import FEATURES
-from facealign_jax.features.feature import gather_grid, gather_window, orientation_histograms
-from facealign_jax.features.view import View
+from facealign_jax.features import FEATURES, LEARNED_FEATURE
+from facealign_jax.features.extractor import FeatureExtractor
+from facealign_jax.features.feature import orientation_histograms
 from facealign_jax.geometry.similarity import similarity
-from facealign_jax.solvers.layers import convolve
-from facealign_jax.solvers.ridge import Linear
+from facealign_jax.layers import Linear, convolve
 
 
 def texture(seed=0, side=176):
@@ -21,8 +20,8 @@ def texture(seed=0, side=176):
 
 
 def describe(feature, canvas, pose, points):
-    view = View(feature, 72, 6, 1.3)
-    return view.describe(view.dense_map(jnp.asarray(canvas), pose), points)
+    extractor = FeatureExtractor(feature, 72, 6, 1.3)
+    return extractor.describe(extractor.dense_map(jnp.asarray(canvas), pose), points)
 
 
 POSE = similarity(90.0, 0.0, jnp.full(2, 87.5))
@@ -43,27 +42,6 @@ def test_histograms_match_voting_pixel_by_pixel(bins, signed):
     assert_allclose(orientation_histograms(jnp.asarray(image), 2, bins, signed), expected, atol=1e-5)
 
 
-def test_grids_are_bilinear_samples():
-    rng = np.random.default_rng(0)
-    dense, points = rng.random((20, 20, 3)).astype("f4"), rng.uniform(3, 15, (5, 2)).astype("f4")
-    grids = gather_grid(jnp.asarray(dense), jnp.asarray(points), 4)
-    for grid, (x, y) in zip(grids, points, strict=True):
-        nodes = np.meshgrid(y + np.arange(-3, 4, 2), x + np.arange(-3, 4, 2), range(3), indexing="ij")
-        assert_allclose(grid, scipy.ndimage.map_coordinates(dense, nodes, order=1), atol=1e-5)
-
-
-@pytest.mark.parametrize("side", [2, 3, 8])
-def test_a_window_is_scipys_interpolation(side):
-    rng = np.random.default_rng(0)
-    dense, points = rng.random((20, 20, 3)).astype("f4"), rng.uniform(4, 14, (5, 2)).astype("f4")
-    steps = np.arange(side) - (side - 1) / 2
-    for grid, (x, y) in zip(
-        gather_window(jnp.asarray(dense), jnp.asarray(points), side), points, strict=True
-    ):
-        nodes = np.meshgrid(y + steps, x + steps, range(3), indexing="ij")
-        assert_allclose(grid, scipy.ndimage.map_coordinates(dense, nodes, order=1), atol=1e-5)
-
-
 def test_a_layer_convolves_as_scipy_does():
     rng = np.random.default_rng(0)
     planes, kernel = rng.random((6, 6, 2)).astype("f4"), rng.random((3, 3, 2)).astype("f4")
@@ -78,13 +56,13 @@ def test_sift_resembles_opencvs():
     keypoints = [cv2.KeyPoint(x, y, 8 / 1.5, 0) for x, y in points]
     theirs = cv2.SIFT.create().compute(image.clip(0, 255).astype("u1"), keypoints)[1].reshape(-1, 16, 8)
     theirs = theirs[..., -np.arange(8)].reshape(-1, 128)
-    view = View("sift", 96, 8, 1.4)
-    dense = view.dense_map(jnp.asarray(image), similarity(96.0, 0.0, jnp.full(2, 87.5)))
-    ours = view.describe(dense, jnp.asarray(points - 87.5, "f4") / 96)
+    extractor = FeatureExtractor("sift", 96, 8, 1.4)
+    dense = extractor.dense_map(jnp.asarray(image), similarity(96.0, 0.0, jnp.full(2, 87.5)))
+    ours = extractor.describe(dense, jnp.asarray(points - 87.5, "f4") / 96)
     assert np.min(np.sum(np.asarray(ours) * theirs, axis=1) / np.linalg.norm(theirs, axis=1)) > 0.95
 
 
-@pytest.mark.parametrize("feature", FEATURES)
+@pytest.mark.parametrize("feature", sorted(set(FEATURES) - {LEARNED_FEATURE}))
 class TestEveryFeature:
     def test_has_its_length_and_about_unit_norm(self, feature):
         descriptors = describe(feature, texture(), POSE, POINTS)

@@ -1,5 +1,4 @@
 import cv2
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ import scipy.spatial
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.fusion import stored
 from facealign_jax.geometry import metrics
 from facealign_jax.geometry.crops import area_crop, average_pool, binomial_blur, warp
 from facealign_jax.geometry.layouts import IBUG_68
@@ -57,13 +55,6 @@ def test_area_crop_matches_opencv(size):
         jnp.asarray(image), similarity(step, shift=jnp.full(2, (step - 1) / 2)), size, step + 0.3
     )
     assert_allclose(crop, cv2.resize(image, (size, size), interpolation=cv2.INTER_AREA), atol=1e-4)
-
-
-def test_storing_an_array_changes_neither_it_nor_its_gradient():
-    values = jnp.array([[1.0, -2.0], [0.5, 3.0]])
-    squares, slopes = jax.jit(jax.vmap(jax.value_and_grad(lambda row: stored(row) @ row)))(values)
-    assert_allclose(squares, [5, 9.25])
-    assert_allclose(slopes, 2 * values)
 
 
 def test_pooling_and_blur_match_plain_versions():

@@ -16,13 +16,9 @@ from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.methods.cfss import region
 from facealign_jax.methods.cfss.search import ShapeSpace
 from facealign_jax.methods.cross_fitting import cross_fit
-from facealign_jax.methods.samples import Folds
-from facealign_jax.methods.srd.dictionaries import Signal, Space
-from facealign_jax.methods.srd.osrd import expand_to_blocks
+from facealign_jax.methods.srd.algorithms import expand_to_blocks
 from facealign_jax.methods.srd.patterns import occlusion_patterns
-from facealign_jax.solvers.moments import moments
-from facealign_jax.training.config_files import load_config
-from facealign_jax.training.run import train
+from facealign_jax.solvers import moments
 
 
 def test_the_posterior_is_the_product_of_its_gaussians():
@@ -67,45 +63,40 @@ def test_each_parts_offset_is_regressed_from_its_own_described_points_alone(desc
         assert_allclose(ours[:, part], expected, atol=1e-4)
 
 
-def test_a_folds_stand_in_has_seen_only_the_other_folds():
-    class Group(int):
-        def sum(self, function, robustness):
-            return 10**self
-
-    fitted = cross_fit(lambda folds, sums: (folds.groups, sums), Folds(tuple(map(Group, range(3)))), 0.0)
-    assert fitted.whole == ((0, 1, 2), 111)
-    assert fitted.stand_ins == (((1, 2), 110), ((0, 2), 101), ((0, 1), 11))
+def test_an_out_of_fold_model_has_seen_only_the_other_folds():
+    assert cross_fit(str, [1, 10, 100], sum) == ("111", ("110", "101", "11"))
+    assert cross_fit(str, [1], sum) == ("1", ("1",))
 
 
 class TestDrawingCandidates:
     @pytest.fixture
     def draw(self):
-        """Draws one of five shapes 3,000 times, and gives how often each came."""
+        """Draws one of six shapes 3,000 times, and gives how often each came."""
         stage = fa.load("cfss").aligner.stages[0]
         mean = stage.encoder.mean_shape
-        space = ShapeSpace(mean[None] + jnp.arange(5.0)[:, None, None] / 100, jnp.array([0, 1, 2, 0, 1]))
-        look = stage.encoder.look(jnp.zeros((176, 176)), mean)
+        space = ShapeSpace(mean[None] + jnp.arange(6.0)[:, None, None] / 100, mirrored=True)
+        crop = stage.encoder.crop(jnp.zeros((176, 176)), mean)
 
         def shares(region, face):
             plain = dataclasses.replace(
                 stage, space=space, region=region, candidates=1, spread=1.0, pose_jitter=0.0
             )
-            drawn = jax.vmap(lambda key: plain.draw_candidates(look, key, face))(
+            drawn = jax.vmap(lambda key: plain.draw_candidates(crop, key, face))(
                 jax.random.split(jax.random.key(0), 3000)
             )
             return (
-                np.bincount(np.round(100 * (drawn[:, 0, 0, 0] - mean[0, 0])).astype(int), minlength=5) / 3000
+                np.bincount(np.round(100 * (drawn[:, 0, 0, 0] - mean[0, 0])).astype(int), minlength=6) / 3000
             )
 
         return shares
 
     def test_follows_the_distribution(self, draw):
-        chances = jnp.array([0.5, 0.3, 0.1, 0.1, 0.0])
+        chances = jnp.array([0.5, 0.3, 0.1, 0.1, 0.0, 0.0])
         assert_allclose(draw(lambda centre, appearance: jnp.log(chances), -1), chances, atol=0.03)
 
     def test_leaves_out_a_training_faces_own_shapes(self, draw):
-        assert_allclose(draw(None, -1), 0.2, atol=0.03)
-        assert np.flatnonzero(draw(None, 1)).tolist() == [0, 2, 3]
+        assert_allclose(draw(None, -1), 1 / 6, atol=0.03)
+        assert np.flatnonzero(draw(None, 1)).tolist() == [0, 2, 3, 5]
 
 
 def test_a_neighbourhood_is_the_nearest_shapes_all_alike():
@@ -138,8 +129,7 @@ def test_partial_patterns_are_sparse_unions_of_the_16_elemental_ones(patterns):
 def test_each_occlusion_atom_is_an_occluder_atom_under_one_pattern(patterns):
     rng = np.random.default_rng(0)
     scaling, raw = np.eye(136) + np.triu(rng.normal(0, 0.03, (136, 136))), rng.normal(size=(5, 136))
-    space = Space(Signal(("appearance",), jnp.zeros(136)), jnp.asarray(scaling))
-    atoms = expand_to_blocks(space, jnp.asarray(raw @ scaling), patterns)
+    atoms = expand_to_blocks(raw @ scaling, patterns.elemental, scaling)
     expected = np.stack(
         [(atom * np.repeat(mask, 2)) @ scaling for mask in np.asarray(patterns.elemental) for atom in raw]
     )
@@ -178,8 +168,9 @@ def test_each_stages_sparse_codes_can_be_inspected(name, portrait):
     ],
 )
 def test_an_option_trains_a_model_that_aligns(name, options, toy_faces, portrait, portrait_points, tmp_path):
-    model = train(
-        load_config(f"{name}:smoke", options | {"data.copies": 12, "batch_size": 16}), toy_faces, tmp_path
+    fa.train(
+        fa.load_config(f"{name}:smoke", options | {"data.copies": 12, "batch_size": 16}), toy_faces, tmp_path
     )
     assert final_error(tmp_path) < 8
-    assert distance(fa.align(portrait, model, boxes=[PORTRAIT_BOX])[0].points, portrait_points) < 8
+    (face,) = fa.align(portrait, tmp_path / "model.safetensors", boxes=[PORTRAIT_BOX])
+    assert distance(face.points, portrait_points) < 8

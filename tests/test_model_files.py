@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import pickle
+import re
 
 import chex
 import jax
@@ -11,9 +12,9 @@ import safetensors.numpy
 from helpers import ROOT
 
 import facealign_jax as fa
-from facealign_jax import pytrees
 from facealign_jax.files import replacing
-from facealign_jax.model_files import bundled_names
+from facealign_jax.model_files import bundled_names, container
+from facealign_jax.model_files.flat import flatten
 from facealign_jax.training.config_files import load_config
 
 BUNDLED = ROOT / "facealign_jax/model_files/bundled"
@@ -26,8 +27,6 @@ def test_a_bundled_model_is_small_and_comes_from_its_config(name):
     assert path.stat().st_size <= MEGABYTES[name] * 10**6
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    assert metadata["format_version"] == "1"
-    assert json.loads(metadata["scheme"])["size"] == 68
     assert json.loads(metadata["config"]) == fa.load(name).config == json.loads(load_config(name).to_json())
 
 
@@ -54,10 +53,11 @@ def labelled(**metadata):
         (pickle.dumps({"weights": [1, 2, 3]}), "foreign"),
         (b"version https://git-lfs.github.com/spec/v1", "foreign"),
         (labelled(format="pt"), "foreign"),
-        (labelled(format="facealign-jax", format_version="2"), "version 2 is newer"),
+        (labelled(format="facealign-jax", format_version="3"), "version 3 is newer"),
+        (labelled(format="facealign-jax", format_version="2"), "damaged"),
         (labelled(format="facealign-jax", format_version="1", structure="{"), "damaged"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_says_why(content, cause, tmp_path):
     whole = (BUNDLED / "sdm.safetensors").read_bytes()
@@ -79,10 +79,77 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
 
 
-def test_format_version_1_keeps_its_types_and_fields():
-    """Files name these. Changing one needs a new version and a migration, and not a new list here."""
-    released = json.loads((ROOT / "tests/format_1.json").read_text())
-    current = {
-        name: [field.name for field in dataclasses.fields(kind)] for name, kind in pytrees._TYPES.items()
-    }
-    assert {name: current.get(name) for name in released} == released
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "model.safetensors"
+    fa.save(fa.load("cfss_practical"), path)
+    return path
+
+
+def test_a_file_is_a_config_and_arrays_by_path(saved):
+    with safetensors.safe_open(saved, "numpy") as file:
+        metadata, names = file.metadata(), file.keys()
+    assert metadata["format_version"] == "2" and json.loads(metadata["config"])["method"] == "cfss"
+    assert "aligner.stages.0.regressors.0.squeeze" in names
+    assert not re.search(r"Stage|Encoder|Linear", json.dumps(metadata))
+
+
+@pytest.mark.parametrize("filler", [b"\0", b"\x7f", b"\xff"])
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.999])
+def test_overwritten_weights_are_refused(saved, share, filler, tmp_path):
+    content = bytearray(saved.read_bytes())
+    start = int(share * len(content))
+    content[start : start + 64] = 64 * filler
+    (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(fa.InputError, match="checksum"):
+        fa.load(tmp_path / "bad")
+
+
+def test_a_changed_setting_is_refused(saved, tmp_path):
+    (tmp_path / "bad").write_bytes(saved.read_bytes().replace(b'face_px\\": 40', b'face_px\\": 48'))
+    with pytest.raises(fa.InputError, match="checksum"):
+        fa.load(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["mean_shape", "aligner.stages.0.regressor.weights:scale"])
+def test_weights_that_arent_finite_are_refused_in_format_1(name, value, tmp_path):
+    with safetensors.safe_open(BUNDLED / "sdm.safetensors", "numpy") as file:
+        metadata, tensors = file.metadata(), safetensors.numpy.load_file(BUNDLED / "sdm.safetensors")
+    tensors[name] = tensors[name] + np.float32(value)
+    safetensors.numpy.save_file(tensors, tmp_path / "bad", metadata)
+    with pytest.raises(fa.InputError, match="aren't finite"):
+        fa.load(tmp_path / "bad")
+
+
+def test_weights_that_arent_finite_are_neither_saved_nor_loaded(tmp_path, monkeypatch):
+    model = fa.load("learned_fast")
+    broken = dataclasses.replace(model, mean_shape=model.mean_shape * np.nan)
+    with pytest.raises(fa.InputError, match="aren't finite"):
+        fa.save(broken, tmp_path / "bad")
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "_require_finite", lambda *_: None)
+        fa.save(broken, tmp_path / "bad")
+    with pytest.raises(fa.InputError, match="aren't finite"):
+        fa.load(tmp_path / "bad")
+
+
+def test_a_users_class_of_the_same_name_changes_nothing():
+    for _ in range(2):
+
+        @fa.extend.record
+        class Step:
+            size: int
+
+    assert not isinstance(fa.load("learned_fast").aligner.stages[0].steps[0], Step)
+
+
+def test_loading_never_runs_code_that_a_file_names(tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    monkeypatch.syspath_prepend(tmp_path)
+    flat = flatten(fa.load("learned_fast"))
+    for path in ("aligner.registered_as", "aligner.polish.refiner.encoder.extractor.feature"):
+        container.write_flat(tmp_path / "model", flat | {path: "planted"})
+        with pytest.raises(fa.InputError, match="'planted' is not registered"):
+            fa.load(tmp_path / "model")
+    assert not (tmp_path / "ran").exists()

@@ -6,16 +6,13 @@ import threading
 import xml.etree.ElementTree as ET
 
 import cv2
-import jax
 import numpy as np
 import pytest
 from helpers import PORTRAIT, PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.features.view import View
-from facealign_jax.files import user_cache
-from facealign_jax.photos import align, cutouts, detectors, drawing, programs, yunet_weights
+from facealign_jax.photos import align, cutouts, detectors, drawing, yunet_weights
 
 
 def test_aligns_a_path_or_any_array(detector, portrait):
@@ -55,24 +52,6 @@ def test_yunet_finds_the_faces_in_group_photos(yunet, shared):
                 left, top, width, height = (int(box.get(name)) for name in ("left", "top", "width", "height"))
                 found += np.all((noses > [left, top]) & (noses < [left + width, top + height]), axis=1).any()
     assert found >= 41
-
-
-def test_a_kept_program_is_reused_unless_its_settings_differ_or_it_is_damaged():
-    traced, before = [], set(user_cache().rglob("*.traced"))
-
-    def run(face_px):
-        @jax.jit
-        def scaled(view, value):
-            traced.append(view.face_px)
-            return view.face_px * value
-
-        arguments = (View("sift", face_px, 4, 1.0), np.float32(2))
-        return programs.traced_once(scaled, *arguments)(*arguments)
-
-    assert [run(10), run(10), run(20)] == [20, 20, 40] and traced == [10, 20]
-    for path in set(user_cache().rglob("*.traced")) - before:
-        path.write_bytes(path.read_bytes()[:-9])
-    assert [run(10), run(10)] == [20, 20] and traced == [10, 20, 10]
 
 
 def test_host_cropping_agrees_with_predict_and_never_recompiles(portrait):

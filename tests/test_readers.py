@@ -86,7 +86,7 @@ def test_every_format_gives_the_same_face(name, encoding, folder):
         (text if encoding == "utf-8" else f"{text}\n".replace("\n", "\r\n")).encode(encoding)
     )
     (face,) = read_faces(folder, "train")
-    assert face.image == folder / NAME
+    assert face.still.path == folder / NAME
     assert_allclose(face.points, POINTS)
     has_box = name in ("a.xml", "a.json", "wflw.txt", "annotation/a.json")
     assert_allclose(face.box, [5, 8, 65, 58] if has_box else [*POINTS.min(0), *POINTS.max(0)])
@@ -125,12 +125,14 @@ def test_a_bad_list_says_why(name, text, cause, folder):
         read_faces(folder / name if name == "a.txt" else folder, "train")
 
 
-def test_missing_points_are_scored_around_and_never_trained_on(folder):
+@pytest.mark.parametrize("purpose", ["train", "test"])
+def test_a_face_needs_half_of_its_points(purpose, folder):
     (folder / "a.json").write_text(as_coco(seen=np.arange(98) != 4))
-    (face,) = read_faces(folder, "test")
+    (face,) = read_faces(folder, purpose)
     assert np.flatnonzero(np.isnan(face.points[:, 0])).tolist() == [4]
-    with pytest.raises(InputError, match="no train faces"):
-        read_faces(folder, "train")
+    (folder / "a.json").write_text(as_coco(seen=np.arange(98) < 48))
+    with pytest.raises(InputError, match=f"no {purpose} faces"):
+        read_faces(folder, purpose)
 
 
 def test_the_latest_list_is_not_a_test_list(folder):
@@ -224,7 +226,7 @@ def test_coco_as_it_is_distributed(listing, images, tmp_path):
     content["annotations"][0]["bbox"] = [0, 0, 0, 0]
     (tmp_path / listing).write_text(json.dumps(content))
     (face,) = read_faces(tmp_path, "test")
-    assert face.image == tmp_path / images / NAME
+    assert face.still.path == tmp_path / images / NAME
     assert_allclose(face.box, [*POINTS.min(0), *POINTS.max(0)])
 
 
@@ -256,7 +258,7 @@ def test_wflw_from_its_root(folder):
 def test_bioids_lower_case_names(place, folder):
     Image.new("L", (100, 70)).save(folder / "BioID_0000.pgm")
     write_pts(folder / place / "bioid_0000.pts", POINTS)
-    assert read_faces(folder / place, "train")[0].image == folder / "BioID_0000.pgm"
+    assert read_faces(folder / place, "train")[0].still.path == folder / "BioID_0000.pgm"
 
 
 def test_a_pts_file_that_fits_two_images_is_refused(folder):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import scipy.stats
 from matplotlib.figure import Figure
 
 from facealign_jax.reproduction.comparisons import claim, paired_gain
@@ -8,18 +7,15 @@ from facealign_jax.reproduction.face_sets import balanced_by_view, yaw_bins
 from facealign_jax.reproduction.report import Section, write_report
 
 
-def test_the_interval_is_scipys_paired_bootstrap():
+def test_the_interval_is_near_that_of_the_delta_method():
     rng = np.random.default_rng(0)
     baseline = rng.gamma(2, 3, 300)
     errors = baseline * rng.normal(0.95, 0.1, 300)
-    theirs = scipy.stats.bootstrap(
-        (errors, baseline),
-        lambda a, b: 100 * (1 - a.mean() / b.mean()),
-        paired=True,
-        method="percentile",
-        random_state=0,
+    ratio = errors.mean() / baseline.mean()
+    margin = 1.96 * np.std(errors - ratio * baseline) / baseline.mean() / 300**0.5
+    assert paired_gain(errors, baseline) == pytest.approx(
+        100 * (1 - ratio + margin * np.array([0, -1, 1])), abs=0.15
     )
-    assert paired_gain(errors, baseline)[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.15)
     assert [claim("", errors, baseline, line)[-1] for line in (0, 5, 10)] == [
         "held",
         "not shown",

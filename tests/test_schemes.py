@@ -64,7 +64,7 @@ def test_a_bad_scheme_file_says_why(change, cause, tmp_path):
 def test_five_points_train(name, described, toy_faces, tmp_path):
     (data := tmp_path / "data").mkdir()
     for face in read_faces(toy_faces, "train"):
-        (data / face.name).symlink_to(face.image)
+        (data / face.name).symlink_to(face.still.path)
         write_pts((data / face.name).with_suffix(".pts"), face.points[[36, 45, 30, 48, 54]])
     (tmp_path / "five.json").write_text(json.dumps(FIVE))
     config = load_config(f"{name}:smoke", {"data.copies": 6, "augment.loose_boxes": 0.1})
@@ -73,4 +73,4 @@ def test_five_points_train(name, described, toy_faces, tmp_path):
     assert ("not mirrored" in log, "of the face size" in log) == (not described, not described)
     assert bool(model.scheme.mirror) == described and final_error(tmp_path) < 6
     face = read_faces(data, "test")[0]
-    assert distance(fa.align(face.image, model, boxes=[face.box])[0].points, face.points) < 3
+    assert distance(fa.align(face.still.path, model, boxes=[face.box])[0].points, face.points) < 3

@@ -9,12 +9,19 @@ import sklearn.linear_model
 from helpers import enable_x64
 from numpy.testing import assert_allclose
 
-from facealign_jax.solvers import dictionary
-from facealign_jax.solvers.lasso import lasso
-from facealign_jax.solvers.moments import moments
-from facealign_jax.solvers.pca import principal_axes
-from facealign_jax.solvers.replicator import affinity, dominant_set, replicator_step
-from facealign_jax.solvers.ridge import reduce_rank, ridge
+from facealign_jax.solvers import (
+    affinity,
+    dominant_set,
+    lasso,
+    learn_dictionary,
+    least_squares,
+    moments,
+    principal_axes,
+    random_atoms,
+    replicator_step,
+    ridge,
+)
+from facealign_jax.solvers.linear_regression import reduce_rank
 
 
 def normal(seed, *shape):
@@ -131,28 +138,22 @@ class TestLasso:
 
 class TestDictionary:
     def test_recovers_a_planted_dictionary(self):
-        rng, key = np.random.default_rng(0), jax.random.key(0)
-        planted = dictionary.random_atoms(jax.random.key(1), 12, 24)
+        rng, key, planted = (
+            np.random.default_rng(0),
+            jax.random.key(0),
+            random_atoms(jax.random.key(1), 12, 24),
+        )
         signals = (rng.normal(size=(1500, 12)) * (rng.random((1500, 12)) < 0.15)).astype("f4") @ planted
-        atoms, solve = dictionary.random_atoms(key, 12, 24), jax.jit(lasso, static_argnums=3)
-        for step in range(50):
-            sums = dictionary.code_sums(
-                solve(atoms @ atoms.T, signals @ atoms.T, 0.3, 40), signals, jnp.ones(1500)
-            )
-            atoms = dictionary.replace_unused(
-                jax.random.fold_in(key, step), dictionary.update_atoms(atoms, sums), sums
-            )
-            assert np.linalg.norm(atoms, axis=1).max() <= 1 + 1e-5
-        assert np.abs(planted @ atoms.T).max(1).min() > 0.99
+        atoms, codes = learn_dictionary(key, random_atoms(key, 12, 24), signals, 0.3, passes=50)
+        assert np.linalg.norm(atoms, axis=1).max() <= 1 + 1e-5
+        assert np.abs(planted @ atoms.T).max(1).min() > 0.99 and np.mean(codes != 0) < 0.2
 
-    def test_replaces_only_the_unused_atoms(self):
-        atoms = dictionary.random_atoms(jax.random.key(0), 4, 8).at[2].set(0)
-        sums = dictionary.code_sums(normal(0, 30, 4).at[:, 2].set(0), normal(1, 30, 8), jnp.ones(30))
-        replaced = dictionary.replace_unused(jax.random.key(1), atoms, sums)
-        assert_allclose(np.delete(replaced, 2, 0), np.delete(atoms, 2, 0))
-        assert np.linalg.norm(replaced[2]) == pytest.approx(1, abs=1e-5)
+    def test_an_unused_atom_is_replaced_unless_it_is_the_last_pass(self):
+        key = jax.random.key(0)
+        start = random_atoms(key, 4, 8).at[2].set(0)
+        once, twice = (learn_dictionary(key, start, normal(1, 30, 8), 0.1, passes)[0] for passes in (1, 2))
+        assert not once[2].any() and np.linalg.norm(twice[2]) == pytest.approx(1, abs=1e-3)
 
-    def test_least_squares_atoms_match_numpy(self):
+    def test_least_squares_match_numpy(self):
         codes, signals = normal(0, 40, 5), normal(1, 40, 8)
-        ours = dictionary.least_squares_atoms(dictionary.code_sums(codes, signals, jnp.ones(40)))
-        assert_allclose(ours, np.linalg.lstsq(codes, signals)[0], atol=1e-3)
+        assert_allclose(least_squares(codes, signals), np.linalg.lstsq(codes, signals)[0], atol=1e-3)

@@ -1,6 +1,8 @@
 """Devices, hosts, kills and workdirs, on a small data set that the tests make."""
 
+import dataclasses
 import json
+import logging
 import shutil
 import signal
 import socket
@@ -10,20 +12,23 @@ import time
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import final_error, finish, start_command, write_pts
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
+from facealign_jax.batching.columns import Store, summed
+from facealign_jax.batching.devices import as_rows
 from facealign_jax.datasets.crop_cache import CropCache
 from facealign_jax.datasets.faces import read_faces, split_by_photo
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.methods.model import METHODS
-from facealign_jax.methods.samples import sample_key
-from facealign_jax.solvers.moments import moments
-from facealign_jax.training.augment import Augmentation, make_sample
-from facealign_jax.training.config_files import check_config, load_config, named_configs
+from facealign_jax.methods.samples import first_copies
+from facealign_jax.training.augment import Augmentation, augment
+from facealign_jax.training.config_checks import check_config
+from facealign_jax.training.config_files import load_config, named_configs
 from facealign_jax.training.run import train
 from facealign_jax.training.sampling import Sampler
 
@@ -159,7 +164,7 @@ def test_a_run_that_ends_worse_than_the_mean_shape_fails(toy_faces, tmp_path):
     boxes = {}
     for faces, shift in ((training_faces, 12), (validation, -12)):
         for face in faces:
-            write_pts(face.image.with_suffix(".pts"), face.points + shift)
+            write_pts(face.still.path.with_suffix(".pts"), face.points + shift)
             boxes[face.name] = face.box - 8 + shift
     write_boxes(folder, boxes)
     config = load_config("sdm:smoke", {"data.copies": 6, "augment.mirror": False, "augment.box_jitter": 0.1})
@@ -188,47 +193,53 @@ def other_faces(toy_faces, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def crops(toy_faces, tmp_path_factory):
-    faces = read_faces(toy_faces, "train")
-    return CropCache(tmp_path_factory.mktemp("crops"), faces, faces, [])
+def sampler(toy_faces, tmp_path_factory):
+    """Each face lacks point 0 and has point 1 covered."""
+    faces, folder = read_faces(toy_faces, "train"), tmp_path_factory.mktemp("crops")
+    marked = [
+        dataclasses.replace(
+            face, points=np.r_[[[np.nan] * 2], face.points[1:]], covered=np.arange(68) == 1, source=7
+        )
+        for face in faces
+    ]
+    filled = np.stack([face.points for face in faces])
+    return Sampler(marked, filled, True, 0, lambda own: CropCache(folder, own, own, []))
+
+
+HOW = (
+    Augmentation(True, 0.05, 0.5, 20.0, 2.0, 0.5, 0.5, noise=0, jpeg=0, occluders=0),
+    IBUG_68,
+    np.zeros((68, 2), "f4"),
+)
 
 
 @pytest.mark.parametrize("batch_size", [1, 5, 64])
-def test_sums_over_a_table_equal_numpys_however_it_is_batched(crops, batch_size, tmp_path):
-    def draw(*, seed, box):
-        return {"x": box + jax.random.normal(sample_key(seed, 0), (4,))}
-
-    def total(*, x, weight):
-        return moments(x, x[:, :1], weight)
+def test_each_copy_of_each_face_counts_once_however_they_are_batched(sampler, batch_size, tmp_path):
+    @summed
+    def count(samples):
+        return jnp.zeros((23, 3)).at[samples.face, samples.copy].add(samples.weight)
 
     copies = 1 + np.arange(23) % 3
-    table, boxes = (
-        Sampler(crops, True, 0, batch_size, tmp_path).copies(copies).map(draw),
-        crops.read("box", np.arange(23)),
+    samples, expected = (
+        sampler.copies(copies, batch_size, HOW, Store(tmp_path)),
+        np.arange(3) < copies[:, None],
     )
-    for samples, limit in ((table, 3), (table.first_copies(2), 2)):
-        pairs = [(face, copy) for face in range(23) for copy in range(min(copies[face], limit))]
-        x = np.float64(
-            [draw(seed=np.uint32([2 * face + 1, copy]), box=boxes[face])["x"] for face, copy in pairs]
-        )
-        sums = samples.sum(total)
-        assert sums.mass == len(x)
-        assert_allclose(sums.xx, x.T @ x, rtol=1e-5)
+    assert_allclose(count(samples), expected)
+    assert_allclose(count(first_copies(samples, 2)), expected & (np.arange(3) < 2))
 
 
-def test_augmented_points_stay_on_the_pixels_that_they_mark(crops):
-    sample = {name: crops.read(name, np.array([0]))[0] for name in ("points", "box", "backdrop")}
-    spot = np.exp(-((np.dstack(np.meshgrid(range(256), range(256))) - sample["points"][36]) ** 2).sum(-1) / 8)
-    how = Augmentation(
-        True, 0.05, 0.5, roll=20.0, warp=2.0, blur=0.5, lighting=0.5, noise=0, jpeg=0, occluders=0
-    )
-    for copy in range(6):
-        made = jax.jit(make_sample)(
-            how, IBUG_68, sample["points"], patch=255 * spot, copy=copy, seed=np.uint32([1, copy]), **sample
-        )
-        mass = np.asarray(made["canvas"], float)
+def test_augmented_points_and_their_flags_stay_on_the_pixels_that_they_mark(sampler):
+    faces = as_rows(sampler.random_batches(np.ones(23), 6, 3, step=0)[0])
+    grid = np.dstack(np.meshgrid(range(256), range(256)))
+    spots = 255 * np.exp(-((grid - faces.points[:, 36, None, None]) ** 2).sum(-1) / 8)
+    made = jax.device_get(jax.jit(augment)(*HOW, dataclasses.replace(faces, patch=spots)))
+    assert set(made.source) == {7}
+    for row, mirrored in enumerate(made.copy % 2):
+        mass = made.canvas[row].astype(float)
         centre = [mass.sum(axis) @ np.arange(len(mass)) / mass.sum() for axis in (0, 1)]
-        assert_allclose(made["truth"][45 if copy % 2 else 36], centre, atol=0.25)
+        assert_allclose(made.truth[row, 45 if mirrored else 36], centre, atol=0.25)
+        flagged = np.flatnonzero(~made.labelled[row]), np.flatnonzero(made.covered[row])
+        assert np.concatenate(flagged).tolist() == ([16, 15] if mirrored else [0, 1])
 
 
 @pytest.mark.parametrize("variant", ["", ":paper", ":smoke"])
@@ -243,18 +254,28 @@ def test_named_configs_are_valid_and_load_by_path_too(name, variant):
     assert config == load_config(f"{named_configs()[name]}{variant}")
 
 
-def test_overrides_take_the_type_of_what_they_replace():
+@pytest.mark.parametrize("features", ["brief,brief,sift", "(brief, brief, sift)", ("brief", "brief", "sift")])
+def test_overrides_are_parsed_as_the_values_that_they_replace(features):
     texts = {
         "augment.mirror": "false",
         "augment.roll": "5",
-        "stages.ridge": "(1, 0.5)",
-        "stages.feature": "hog",
+        "stages.ridge": "1,0.5",
+        "stages.reach": 2,
         "start": "voting",
     }
-    config = load_config("sdm", texts)
-    assert (config.augment.mirror, config.stages.ridge, config.stages.feature) == (
-        False,
-        (1.0, 0.5),
-        ("hog",),
-    )
-    assert (repr(config.augment.roll), config.start) == ("5.0", "voting")
+    config = load_config("sdm", texts | {"stages.feature": features})
+    assert (config.augment.mirror, repr(config.augment.roll), config.start) == (False, "5.0", "voting")
+    assert (config.stages.ridge, config.stages.reach) == ((1, 0.5), (2,))
+    assert config.stages.feature == ("brief", "brief", "sift")
+
+
+def test_each_method_checks_its_own_keys_and_names_those_that_nothing_reads(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("facealign_jax"), "propagate", True)
+    config = load_config("sdm").unlock()
+    config.atoms = -1
+    check_config(config)
+    assert "config.atoms is no key of the method sdm" in caplog.text
+    with pytest.raises(fa.InputError, match=r"config\.atoms must be from 1"):
+        check_config(load_config("srd", {"atoms": -1}))
+    with pytest.raises(fa.InputError, match=r"config\.polish\.stages\.cell_px must be a multiple of 2"):
+        check_config(load_config("learned", {"polish.stages.cell_px": 5}))

@@ -12,16 +12,17 @@ from pathlib import Path
 import jax
 from absl import flags
 
-from facealign_jax.cli.arguments import parse
+from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.errors import InputError
 from facealign_jax.model_files import bundled_names, load
 from facealign_jax.reports.speed import core_rates, faces_to_time, load_dlib, measure, plot
 
 FLAGS = flags.FlagValues()
+define_plugin(FLAGS, __name__)
 flags.DEFINE_string("data", None, "300-W, whose test faces are used.", FLAGS)
 flags.DEFINE_list("models", bundled_names(), "Bundled names or model files.", FLAGS)
 flags.DEFINE_integer("faces", None, "Use only so many faces, evenly spread.", 1, None, FLAGS)
-flags.DEFINE_string("plot", None, "A new .png file for error against time.", FLAGS)
+flags.DEFINE_string("plot", None, "A new .png file for NME against time.", FLAGS)
 
 _COLUMNS = (
     "ms",
@@ -32,8 +33,8 @@ _COLUMNS = (
     "MFLOP",
     "MB",
     "floor ms",
-    "error",
-    "dlib error",
+    "NME",
+    "dlib NME",
 )
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def run(arguments: list[str]) -> int:
         raise InputError(f"{FLAGS.plot}: exists, and won't be overwritten")
     _use_one_core()
     dlib, faces, speeds = load_dlib(), faces_to_time(Path(FLAGS.data), FLAGS.faces), {}
-    print(f"{len(faces.images)} faces on {jax.devices()[0].device_kind}; errors in % of inter-pupil distance")
+    print(f"{len(faces.images)} faces on {jax.devices()[0].device_kind}; NME in % of inter-pupil distance")
     print("one core does {:.0f} GFLOPS and reads {:.0f} GB/s".format(*core_rates()))
     print(f"{'model':16}", *(f"{column:>10}" for column in _COLUMNS))
     for name in FLAGS.models:

@@ -1,4 +1,4 @@
-"""Measures a model's error on annotated faces. In 300-W's layout those are the test faces.
+"""Measures a model's NME on annotated faces. In 300-W's layout those are the test faces.
 
 facealign evaluate --model M --data PATH [--boxes boxes.csv] [--report DIR]
 """
@@ -7,12 +7,13 @@ from pathlib import Path
 
 from absl import flags
 
-from facealign_jax.cli.arguments import parse
+from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.datasets.faces import read_faces
 from facealign_jax.model_files import load
 from facealign_jax.reports.scores import format_table, score, write_report
 
 FLAGS = flags.FlagValues()
+define_plugin(FLAGS, __name__)
 flags.DEFINE_string("model", "default", "A bundled model's name, or a model file.", FLAGS)
 flags.DEFINE_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
 flags.DEFINE_string("boxes", None, "A CSV file of image,x0,y0,x1,y1. Default: the data's own boxes.", FLAGS)

@@ -52,7 +52,7 @@ def run(arguments: list[str]) -> int:
     scheme = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None)
     print(f"{len(faces)} good faces of {scheme.size} points in {len({f.still for f, _ in faces})} images")
     print(f"{len(problems)} bad files or faces")
-    print(f"{np.isnan(shapes).any((1, 2)).sum()} faces with missing points, which training leaves out")
+    print(f"{np.isnan(shapes).any((1, 2)).sum()} faces with missing points, which training fills in")
     print(f"{sum(outside for _, outside in faces)} faces with points outside the image, which are used")
     print(
         f"training will {'' if scheme.mirror else 'not '}mirror, and divide by the {normalisers_for(scheme)[0]}"

@@ -2,9 +2,10 @@
 
   facealign predict     find and align the faces in photos and videos
   facealign train       train a model
-  facealign evaluate    measure a model's error on annotated faces
+  facealign evaluate    measure a model's NME on annotated faces
   facealign inspect     check a data set, and draw a contact sheet
   facealign benchmark   time the bundled models against dlib
+  facealign check       check and time prediction and training on this accelerator
   facealign reproduce   run the experiments of both papers
 
 Each has its own --help.
@@ -21,11 +22,11 @@ import jax
 from absl import app, flags
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from facealign_jax.cli.compile_cache import keep_programs
 from facealign_jax.errors import InputError, describe
-from facealign_jax.photos.programs import keep_programs
 from facealign_jax.threads import usable_cores
 
-_COMMANDS = ("predict", "train", "evaluate", "inspect", "benchmark", "reproduce")
+_COMMANDS = ("predict", "train", "evaluate", "inspect", "benchmark", "check", "reproduce")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from absl import flags
 
-from facealign_jax.cli.arguments import parse
+from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.cli.signals import exiting_on_signals
 from facealign_jax.errors import InputError
 from facealign_jax.jobs.destination import check_replaceable, opening
@@ -33,6 +33,7 @@ from facealign_jax.photos.chips import CHIP_PX, MAX_CHIP_PX, five_points
 from facealign_jax.photos.detectors import MIN_FACE, load_detector
 
 FLAGS = flags.FlagValues()
+define_plugin(FLAGS, __name__)
 flags.DEFINE_string("model", "default", "A bundled model's name, or a model file.", FLAGS)
 flags.DEFINE_string("detector", "yunet", "yunet, haar, or the path of YuNet's .onnx file.", FLAGS)
 flags.DEFINE_string("boxes", None, "A CSV file of image,x0,y0,x1,y1, in place of inputs.", FLAGS)

@@ -37,7 +37,7 @@ def _sections(lab: Lab) -> Iterator[Section]:
     yield Section(
         "Reproduction of CFSS and SRD",
         f"{len(lab.training)} training and {len(lab.test)} test faces of 300-W, in the data's own boxes. "
-        "Errors are in percent of the inter-pupil distance. Every model has its :paper config. A claim held "
+        "The NME is in percent of the inter-pupil distance. Every model has its :paper config. A claim held "
         "if its paired bootstrap interval is wholly on its side, and is not shown if that spans the line.",
     )
     if FLAGS.only != "srd":

@@ -1,19 +1,18 @@
 """Trains a model on every device, and leaves DIR/model.safetensors. The same command resumes.
 
-facealign train --config NAME|FILE.py[:variant] --data PATH --workdir DIR [--config.key=value]
+facealign train --config NAME|FILE.py[:variant] --data PATH [--data PATH ...] --workdir DIR [--config.key=value]
 """
 
 from absl import flags
 
 from facealign_jax.cli.arguments import parse
-from facealign_jax.errors import InputError
-from facealign_jax.training.config_files import load_config
+from facealign_jax.training.config_files import load_config, override
 from facealign_jax.training.hosts import choose_platform, join_hosts, require_platform
 from facealign_jax.training.run import train
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("config", None, "A named config or a file, and a variant after a colon.", FLAGS)
-flags.DEFINE_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
+flags.DEFINE_multi_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
 flags.DEFINE_string("workdir", None, "The folder for the model, log and checkpoints.", FLAGS)
 flags.DEFINE_string(
     "backgrounds", None, "Face-free images. Default: `backgrounds` in or beside the data.", FLAGS
@@ -22,6 +21,9 @@ flags.DEFINE_string(
     "cache", None, "The folder for cropped faces and scratch files. Default: in the workdir.", FLAGS
 )
 flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.", FLAGS)
+flags.DEFINE_float(
+    "device_memory", None, "Megabytes of samples to keep on each device. The rest go to disk.", 0, None, FLAGS
+)
 flags.DEFINE_enum("platform", None, ["gpu", "tpu", "cpu"], "Fail unless training runs on this.", FLAGS)
 flags.DEFINE_bool("cluster", False, "Take the process numbers from the TPU pod or Slurm job.", FLAGS)
 flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to train on several hosts.", FLAGS)
@@ -30,26 +32,15 @@ flags.DEFINE_integer("process", None, "With --coordinator, this process's index.
 
 
 def run(arguments: list[str]) -> int:
-    arguments, overrides = _split_overrides(arguments)
-    parse(FLAGS, arguments, required=("config", "data", "workdir"))
-    config = load_config(FLAGS.config, overrides)
+    overrides = parse(FLAGS, arguments, required=("config", "data", "workdir"), known_only=True)
+    config = load_config(FLAGS.config)
+    parse(flags.FlagValues(), override(config, overrides))
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
     join_hosts(FLAGS.cluster, FLAGS.coordinator, FLAGS.processes, FLAGS.process)
     if FLAGS.platform:
         require_platform(FLAGS.platform)
-    train(config, FLAGS.data, FLAGS.workdir, FLAGS.backgrounds, FLAGS.cache, FLAGS.scheme)
+    train(
+        config, FLAGS.data, FLAGS.workdir, FLAGS.backgrounds, FLAGS.cache, FLAGS.scheme, FLAGS.device_memory
+    )
     return 0
-
-
-def _split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
-    others, overrides, remaining = [], {}, iter(arguments)
-    for argument in remaining:
-        if not argument.startswith("--config."):
-            others.append(argument)
-            continue
-        key, _, value = argument.removeprefix("--config.").partition("=")
-        overrides[key] = value or next(remaining, "")
-        if not overrides[key] or overrides[key].startswith("--"):
-            raise InputError(f"--config.{key} needs a value, as in --config.{key}=VALUE")
-    return others, overrides

@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from facealign_jax.datasets.backdrops import pick_backdrop
+from facealign_jax.datasets.backgrounds import pick_background
 from facealign_jax.datasets.boxes import check_box_in_image
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.files import replacing
 from facealign_jax.geometry.canvas import CANVAS_PX
+from facealign_jax.media.stills import Still
 from facealign_jax.media.windows import Window, box_size, cut_window
 from facealign_jax.threads import map_ahead
 
@@ -35,7 +36,7 @@ class CropCache:
         self._layout = np.dtype(
             [
                 ("patch", "u1", (PATCH_PX, PATCH_PX)),
-                ("backdrop", "u1", (CANVAS_PX, CANVAS_PX)),
+                ("background", "u1", (CANVAS_PX, CANVAS_PX)),
                 ("points", *points),
                 ("box", "f4", (4,)),
             ]
@@ -51,32 +52,34 @@ class CropCache:
                 for entry in tqdm(entries, "cropping", len(faces), leave=False, disable=None):
                     file.write(entry.tobytes())
 
-    def read(self, field: str, indices: np.ndarray) -> np.ndarray:
-        """One field of some entries. Index −1 gives zeros."""
-        assert self._layout.fields is not None
-        dtype, offset = self._layout.fields[field][:2]
-        values = np.zeros(len(indices), dtype)
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        """Reads the entries at an array of indices."""
+        entries = np.empty(indices.size, self._layout)
         with self.path.open("rb", buffering=0) as file:
-            for row in np.flatnonzero(indices >= 0):
-                file.seek(int(indices[row]) * self._layout.itemsize + offset)
-                file.readinto(values[row].data)
-        return values
+            for row, index in enumerate(indices.ravel().tolist()):
+                file.seek(index * self._layout.itemsize)
+                file.readinto(entries[row : row + 1].view(np.uint8).data)
+        return entries.reshape(indices.shape)
 
     def _entry(self, face: AnnotatedFace) -> np.ndarray:
-        image, outline = face.still.read(), extent(face.points)
+        image, outline = face.pixels(), extent(face.points)
         check_box_in_image(outline, image, face.where)
         check_box_in_image(face.box, image, face.where)
         patch = _cut_patch(image, outline)
         rng = np.random.default_rng(list(os.fsencode(face.name)))
-        backdrop = pick_backdrop(rng, image, [outline, *self._boxes_by_photo[face.photo]], self._backgrounds)
-        entry = (patch.pixels, backdrop, patch.from_image(face.points), patch.from_image(face.box))
+        background = pick_background(
+            rng, image, [outline, *self._boxes_by_photo[face.photo]], self._backgrounds
+        )
+        entry = (patch.pixels, background, patch.from_image(face.points), patch.from_image(face.box))
         return np.array(entry, self._layout)
 
     def _fingerprint(self, faces: list[AnnotatedFace], everyone: list[AnnotatedFace]) -> str:
         digest = hashlib.sha256(
             repr((_REVISION, FACE_PX, self._layout, annotation_digest(everyone))).encode()
         )
-        for path in [face.image for face in faces] + self._backgrounds:
+        # The name of an image in memory is a hash of its pixels.
+        digest.update(annotation_digest(faces).encode())
+        for path in [face.still.path for face in faces if isinstance(face.still, Still)] + self._backgrounds:
             status = path.stat()
             digest.update(
                 repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
@@ -85,10 +88,11 @@ class CropCache:
 
 
 def annotation_digest(faces: list[AnnotatedFace]) -> str:
-    """A hash of the faces' names, points and boxes, wherever their folder is."""
+    """A hash of the faces' names, labels and boxes, wherever their folder is."""
     digest = hashlib.sha256()
     for face in faces:
         digest.update(os.fsencode(face.name) + face.points.tobytes() + face.box.tobytes())
+        digest.update(b"" if face.covered is None else face.covered.tobytes())
     return digest.hexdigest()
 
 

@@ -41,7 +41,7 @@ def find_boxes(root: Path, faces: list[Annotation], csv: Path | None) -> list[np
         ]
     else:
         log.warning("%s has no boxes, so each face's box is made from its points", root)
-        return _from_points(np.stack([face.points for face in faces]))
+        return boxes_from_points(np.stack([face.points for face in faces]))
     if missing := [face.still.path for face, box in zip(faces, found, strict=True) if box is None]:
         raise InputError(f"{source}: no box for {missing[0]} ({len(missing)} of {len(faces)} faces lack one)")
     return [box for box in found if box is not None]
@@ -55,8 +55,8 @@ def _nearest(boxes: list[np.ndarray], points: np.ndarray) -> np.ndarray | None:
     return min(boxes, key=lambda box: np.abs(box - extent(points)).sum(), default=None)
 
 
-def _from_points(shapes: np.ndarray) -> list[np.ndarray]:
-    """Their extents, grown to the size of a detector's box if the scheme has only the inner face."""
+def boxes_from_points(shapes: np.ndarray) -> list[np.ndarray]:
+    """Takes their extents, grown to the size of a detector's box if the scheme has only the inner face."""
     boxes, scheme = [extent(points) for points in shapes], scheme_for(shapes)
     if not scheme.eyes:
         return boxes

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.datasets.selection import Purpose, select
 from facealign_jax.errors import InputError, raise_first
 from facealign_jax.files import relative_name
-from facealign_jax.media.stills import Still
+from facealign_jax.media.stills import Still, as_image
 
 # The test subsets of 300-W, by their folders.
 _SUBSETS = {"testset": "common", "ibug": "challenging"}
@@ -25,6 +26,8 @@ _SUBSETS = {"testset": "common", "ibug": "challenging"}
 _REPEATED = re.compile(r"(?!20\d\d[01]\d[0-3]\d_)(\d{5,})_[1-9]\d?")
 _REPEATED_IN_IBUG = re.compile(r"(image_\d+) ?_\d\d?")
 _MIRRORED = re.compile(r"[_-](mirror(ed)?|flip(ped)?)$", re.IGNORECASE)
+
+Labelled = TypeVar("Labelled", Annotation, "AnnotatedFace")
 
 log = logging.getLogger(__name__)
 
@@ -34,36 +37,35 @@ class AnnotatedFace:
     """A face with its points and box.
 
     Attributes:
+        still: Where the picture is, or its grey pixels.
         name: The image's path within the data set.
         photo: The same for all faces that come from one photograph.
         subset: `common` or `challenging` for 300-W's test faces, and otherwise empty.
+        covered: Which points an occluder covers, if the data says.
+        source: The index of its data set, in a run that mixes several.
     """
 
-    still: Still
+    still: Still | np.ndarray
     name: str
     photo: str
     points: np.ndarray
     box: np.ndarray
     subset: str
     where: str
+    covered: np.ndarray | None = None
+    source: int = 0
 
-    @property
-    def image(self) -> Path:
-        return self.still.path
+    def pixels(self) -> np.ndarray:
+        return as_image(self.still, colour=False)
 
 
 def read_faces(path: Path, purpose: Purpose, boxes: Path | None = None) -> list[AnnotatedFace]:
     """The faces for that purpose in a folder or a list file. It logs which files they come from."""
     root, (part, annotations) = path if path.is_dir() else path.parent, select(path, purpose)
     raise_first(differing_lengths(annotations).values())
-    if not (annotations := _with_enough_points(annotations, purpose)):
+    if not (annotations := with_enough_points(annotations)):
         raise InputError(f"{path}: no {purpose} faces in {part}")
-    annotations = raise_first(as_viewers_show(annotations))
-    outliers = find_outliers(annotations)
-    for outlier in outliers.values():
-        log.warning("%s; it is %s", outlier, "left out" if purpose == "train" else "scored all the same")
-    if purpose == "train":
-        annotations = [face for index, face in enumerate(annotations) if index not in outliers]
+    annotations = screen_outliers(raise_first(as_viewers_show(annotations)), purpose)
     names = [relative_name(face.still.path, root) for face in annotations]
     boxed = zip(annotations, names, _photos(names), find_boxes(root, annotations, boxes), strict=True)
     faces = [
@@ -92,7 +94,7 @@ def split_by_photo(
     return ordered[count:], ordered[:count]
 
 
-def differing_lengths(annotations: list[Annotation]) -> dict[int, InputError]:
+def differing_lengths(annotations: list[Labelled]) -> dict[int, InputError]:
     """By its index, an error for each face that has another number of points than most."""
     counts = collections.Counter(len(face.points) for face in annotations)
     usual = max(counts, key=counts.__getitem__, default=0)
@@ -103,13 +105,20 @@ def differing_lengths(annotations: list[Annotation]) -> dict[int, InputError]:
     }
 
 
-def _with_enough_points(annotations: list[Annotation], purpose: str) -> list[Annotation]:
-    """Training needs every point. A test face is scored on those that it has, if they are half or more."""
-    needed = 1 if purpose == "train" else 0.5
-    usable = [face for face in annotations if np.isfinite(face.points).mean() >= needed]
-    if lacking := len(annotations) - len(usable):
-        log.warning("%d of %d faces are left out, as they have missing points", lacking, len(annotations))
+def with_enough_points(faces: list[Labelled]) -> list[Labelled]:
+    """Keeps the faces that have half of their points or more."""
+    usable = [face for face in faces if np.isfinite(face.points).mean() >= 0.5]
+    if lacking := len(faces) - len(usable):
+        log.warning("%d of %d faces are left out, as most of their points are missing", lacking, len(faces))
     return usable
+
+
+def screen_outliers(faces: list[Labelled], purpose: Purpose) -> list[Labelled]:
+    """Names the shapes that are far from all others, and leaves them out of training."""
+    outliers = find_outliers(faces)
+    for outlier in outliers.values():
+        log.warning("%s; it is %s", outlier, "left out" if purpose == "train" else "scored all the same")
+    return [face for index, face in enumerate(faces) if index not in outliers or purpose != "train"]
 
 
 def _photos(names: list[str]) -> list[str]:

@@ -1,10 +1,11 @@
 """Finding shapes that are far from all others, as after a slip in typing or in the order of the points."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import typical_shape
 
@@ -16,7 +17,7 @@ _MOST_COMPARED = 1000
 _TRIED_PAIRS, _TRIMMED_SHARE = 12, 0.1
 
 
-def find_outliers(annotations: list[Annotation]) -> dict[int, InputError]:
+def find_outliers(annotations: Sequence[Any]) -> dict[int, InputError]:
     """By its index, an error for each such shape, which names its worst point."""
     if len(annotations) < 4:
         return {}

@@ -5,9 +5,9 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 
-from facealign_jax.features.feature import Crop, DenseMap, Descriptors, Feature, MapPoints, gather_window
-from facealign_jax.fusion import stored
+from facealign_jax.features.feature import Crop, Descriptors, Feature
 from facealign_jax.geometry.crops import average_pool, binomial_blur
+from facealign_jax.kernels import DenseMap, MapPoints, sample_grids, take, unfused
 
 _TESTS = 128
 
@@ -33,13 +33,10 @@ def _edges(crop: Crop, stride: int) -> DenseMap:
 
 
 def _compare(side: int, dense_map: DenseMap, points: MapPoints) -> Descriptors:
-    patches = gather_window(dense_map, points, side).reshape(len(points), -1)
-    first, second = (
-        patches.at[:, indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for indices in _comparisons(side, dense_map.shape[-1])
-    )
+    patches = sample_grids(dense_map, points, side).reshape(len(points), -1)
+    first, second = (take(patches, indices, axis=1) for indices in _comparisons(side, dense_map.shape[-1]))
     # A steep ramp in place of the sign, so that rounding can't flip a tie and gradients reach the image.
-    return stored(jnp.clip(20 * (first - second), -1, 1) / _TESTS**0.5)
+    return unfused(jnp.clip(20 * (first - second), -1, 1) / _TESTS**0.5)
 
 
 BRIEF = Feature(_brightness, functools.partial(_compare, 8))

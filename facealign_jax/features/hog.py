@@ -4,14 +4,12 @@ import jax.numpy as jnp
 
 from facealign_jax.features.feature import (
     Crop,
-    DenseMap,
     Descriptors,
     Feature,
-    MapPoints,
     clipped_unit_length,
-    gather_grid,
     orientation_histograms,
 )
+from facealign_jax.kernels import DenseMap, MapPoints, sample_grids
 
 
 def _hog_map(crop: Crop, stride: int) -> DenseMap:
@@ -19,7 +17,7 @@ def _hog_map(crop: Crop, stride: int) -> DenseMap:
 
 
 def _hog(dense_map: DenseMap, points: MapPoints) -> Descriptors:
-    cells = gather_grid(dense_map, points, 3)
+    cells = sample_grids(dense_map, points, 3, 2)
     blocks = [cells[:, y : y + 2, x : x + 2].reshape(len(points), -1) for y in (0, 1) for x in (0, 1)]
     return jnp.concatenate([clipped_unit_length(block) for block in blocks], axis=-1) / 2
 

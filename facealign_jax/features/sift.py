@@ -5,15 +5,13 @@ import numpy as np
 
 from facealign_jax.features.feature import (
     Crop,
-    DenseMap,
     Descriptors,
     Feature,
-    MapPoints,
     clipped_unit_length,
-    gather_grid,
     orientation_histograms,
     unit_length,
 )
+from facealign_jax.kernels import DenseMap, MapPoints, sample_grids
 
 # A Gaussian whose deviation is half the descriptor's width.
 _FALLOFF = np.exp(-((np.arange(4, dtype=np.float32) - 1.5) ** 2) / 8)
@@ -25,7 +23,7 @@ def _sift_map(crop: Crop, stride: int) -> DenseMap:
 
 
 def _sift(dense_map: DenseMap, points: MapPoints) -> Descriptors:
-    return clipped_unit_length((gather_grid(dense_map, points, 4) * _WINDOW).reshape(len(points), -1))
+    return clipped_unit_length((sample_grids(dense_map, points, 4, 2) * _WINDOW).reshape(len(points), -1))
 
 
 def _root_sift_map(crop: Crop, stride: int) -> DenseMap:
@@ -34,7 +32,7 @@ def _root_sift_map(crop: Crop, stride: int) -> DenseMap:
 
 
 def _root_sift(dense_map: DenseMap, points: MapPoints) -> Descriptors:
-    return unit_length(gather_grid(dense_map, points, 4).reshape(len(points), -1), 0.05)
+    return unit_length(sample_grids(dense_map, points, 4, 2).reshape(len(points), -1), 0.05)
 
 
 SIFT = Feature(_sift_map, _sift)

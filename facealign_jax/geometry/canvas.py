@@ -4,12 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
-from facealign_jax.geometry.crops import Image, area_crop
+from facealign_jax.geometry.crops import Image, area_crop, scale_gradient
 from facealign_jax.geometry.similarity import Box, Shape, Similarity, box_frame, similarity
 
 CANVAS_PX = 176
 BOX_PX = 96
 _CENTRE = (CANVAS_PX - 1) / 2
+# An image whose brightest pixel is below this is faint, in the range from 0 to 1 too.
+_FAINT_PEAK = 0.5
 
 Canvas = Real[Array, f"{CANVAS_PX} {CANVAS_PX}"]
 
@@ -31,4 +33,6 @@ def draw_canvas(image: Image, to_image: Similarity) -> Float[Array, "side side"]
     max_shrink = 1.2 * max(image.shape[:2]) / BOX_PX
     canvas = area_crop(image, to_image, CANVAS_PX, max_shrink)
     peak = jax.lax.stop_gradient(jnp.abs(canvas[::6, ::6]).max())
+    # Scaling a faint image up would scale its gradient up as well, and without limit.
+    canvas = scale_gradient(canvas, jnp.minimum(peak / _FAINT_PEAK, 1) ** 4)
     return canvas * (255 / jnp.where(peak > 1e-20, peak, 1))

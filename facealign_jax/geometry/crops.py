@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
-from facealign_jax.fusion import stored
 from facealign_jax.geometry.similarity import Scalar, Similarity
+from facealign_jax.kernels import mean_last, sample_image, take, unfused
 
 Grey = Real[Array, "height width"]
 Image = Grey | Real[Array, "height width channels"]
@@ -22,21 +22,12 @@ def pixel_grid(size: int) -> Float[Array, "size size 2"]:
     return jnp.stack(jnp.meshgrid(steps, steps), axis=-1)
 
 
-def bilinear(image: Grey, x: Float[Array, "*points"], y: Float[Array, "*points"]) -> Float[Array, "*points"]:
-    """The image's values between its pixels."""
-    height, width = image.shape
-    x, y = jnp.clip(x, 0, width - 1.001), jnp.clip(y, 0, height - 1.001)
-    left, top = jnp.floor(x), jnp.floor(y)
-    corner, right, down = map(stored, ((top * width + left).astype(jnp.int32), x - left, y - top))
-    return interpolate(image.astype(jnp.float32).ravel(), corner, width, right, down)
-
-
 def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size size"]:
     """A square crop whose pixel p shows the image at `to_image(p)`. It aliases if that shrinks by much."""
     steps = jnp.arange(size, dtype=jnp.float32)
     x, y = steps[None, :], steps[:, None]
-    a, b, left, top = stored(jnp.stack([to_image.a, to_image.b, *to_image.shift]))
-    return bilinear(image, a * x - b * y + left, b * x + a * y + top)
+    a, b, left, top = unfused(jnp.stack([to_image.a, to_image.b, *to_image.shift]))
+    return sample_image(image, a * x - b * y + left, b * x + a * y + top)
 
 
 def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) -> Float[Array, "size size"]:
@@ -72,23 +63,17 @@ def binomial_blur(image: Float[Array, "height width *channels"]) -> Array:
     return (rows[:, :-2] + 2 * rows[:, 1:-1] + rows[:, 2:]) / 16
 
 
-def quick_mean(image: Float[Array, "height width"]) -> Scalar:
-    """`image.mean()` as two products, which XLA runs many times faster on a CPU."""
-    rows, columns = (jnp.full(side, 1 / side, image.dtype) for side in image.shape)
-    return rows @ image @ columns
+def image_mean(image: Float[Array, "height width"]) -> Scalar:
+    return mean_last(mean_last(image))
 
 
-def interpolate(entries: Array, corner: Array, width: int, right: Array, down: Array) -> Array:
-    """Blends the 2 x 2 block at the flat index `corner` of a grid that is `width` entries wide."""
+@jax.custom_jvp
+def scale_gradient(array: Array, factor: Scalar) -> Array:
+    """Returns the array as it is, with its derivatives multiplied by `factor`."""
+    return array
 
-    def at(offset: int) -> Array:
-        # One index array into shifted views, without bounds checks, is what XLA vectorises.
-        return entries[offset:].at[corner].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    # Each gather is used once, so that XLA fuses it and doesn't store it.
-    upper = (1 - right) * at(0) + right * at(1)
-    lower = (1 - right) * at(width) + right * at(width + 1)
-    return (1 - down) * upper + down * lower
+scale_gradient.defjvp(lambda inputs, tangents: (inputs[0], jax.lax.stop_gradient(inputs[1]) * tangents[0]))
 
 
 def _taps(step: Scalar, start: Scalar, size: int, length: int, max_shrink: float) -> tuple[Array, Array]:
@@ -105,12 +90,14 @@ def _taps(step: Scalar, start: Scalar, size: int, length: int, max_shrink: float
 def _resample_rows(image: Image, rows: Array, weights: Array) -> Array:
     def tap(rows: Array, weights: Array) -> Array:
         # Only the rows that are read become grey floats, not the whole photo.
-        return weights[:, None] * _grey(
-            image.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
+        return weights[:, None] * _grey(take(image, rows))
 
     # The first taps make one pass over the crop. A large photo's others loop, to keep the program small.
-    total = stored(sum(map(tap, rows[1:_UNROLLED_TAPS], weights[1:_UNROLLED_TAPS]), tap(rows[0], weights[0])))
+    total = unfused(
+        sum(map(tap, rows[1:_UNROLLED_TAPS], weights[1:_UNROLLED_TAPS]), tap(rows[0], weights[0]))
+    )
+    if len(rows) <= _UNROLLED_TAPS:
+        return total
     others = (rows[_UNROLLED_TAPS:], weights[_UNROLLED_TAPS:])
     return jax.lax.scan(lambda total, each: (total + tap(*each), None), total, others)[0]
 

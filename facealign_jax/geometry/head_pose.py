@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.similarity import Shape
+from facealign_jax.platforms import exact
 
 
 def factorise_face(shapes: np.ndarray, scheme: Scheme) -> np.ndarray:
@@ -42,13 +43,13 @@ def factorise_face(shapes: np.ndarray, scheme: Scheme) -> np.ndarray:
     return np.concatenate([flat, depth[None]]).T.astype(np.float32)
 
 
+@exact
 def pose_angles(face: Float[Array, "landmarks 3"], shape: Shape) -> Float[Array, "3"]:
     """The yaw, pitch and roll in degrees that show `face` as `shape`. Yaw applies first, and roll last."""
-    with jax.default_matmul_precision("highest"):
-        gram = face.T @ face + 1e-9 * jnp.eye(3, dtype=face.dtype)
-        # Least squares up to a factor, by the adjugate, which spares `predict` the loading of LAPACK.
-        adjugate = jnp.cross(jnp.roll(gram, -1, axis=0), jnp.roll(gram, -2, axis=0))
-        across, down = (adjugate @ face.T @ (shape - shape.mean(0, keepdims=True))).T
+    gram = face.T @ face + 1e-9 * jnp.eye(3, dtype=face.dtype)
+    # Least squares up to a factor, by the adjugate, which spares `predict` the loading of LAPACK.
+    adjugate = jnp.cross(jnp.roll(gram, -1, axis=0), jnp.roll(gram, -2, axis=0))
+    across, down = (adjugate @ face.T @ (shape - shape.mean(0, keepdims=True))).T
     # The nearest orthogonal pair of equal length.
     across, down = _unit(across), _unit(down)
     middle, apart = _unit(across + down), _unit(across - down)

@@ -1,4 +1,4 @@
-"""Pasted occluders, for training and calibrating with points that are known to be hidden."""
+"""Pasted occluders, for training and calibrating with points that are known to be covered."""
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,9 @@ from facealign_jax.geometry.similarity import Shape, box_frame, extent, similari
 
 
 def paste_occluder(
-    key: PRNGKeyArray, canvas: Canvas, backdrop: Canvas, shape: Shape, chance: ArrayLike
+    key: PRNGKeyArray, canvas: Canvas, background: Canvas, shape: Shape, chance: ArrayLike
 ) -> tuple[Canvas, Bool[Array, " landmarks"]]:
-    """With the given chance, covers part of the face with an oval or oblong of the face-free `backdrop`.
+    """With the given chance, covers part of the face with an oval or oblong of the face-free `background`.
 
     Returns the canvas, and which points are covered.
     """
@@ -28,6 +28,6 @@ def paste_occluder(
 
     def paste() -> Canvas:
         steps = jnp.arange(CANVAS_PX, dtype=jnp.float32)
-        return jnp.where(covers(steps[None, :], steps[:, None]), backdrop.astype(canvas.dtype), canvas)
+        return jnp.where(covers(steps[None, :], steps[:, None]), background.astype(canvas.dtype), canvas)
 
     return jax.lax.cond(used < chance, paste, lambda: canvas), covers(*shape.T)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from facealign_jax.kernels import mean_last
+
 Shape = Float[Array, "landmarks 2"]
 Points = Float[Array, "*points 2"]
 Box = Float[Array, "4"]
@@ -39,16 +41,11 @@ def similarity(scale: ArrayLike = 1.0, angle: ArrayLike = 0.0, shift: ArrayLike 
 def fit_similarity(source: Shape, target: Shape) -> Similarity:
     """The similarity T, without reflection, that minimises `‖T(source) − target‖²`."""
     both = jnp.concatenate([source, target], axis=1).T
-    means = _row_means(both)
+    means = mean_last(both)
     x, y, u, v = both - means[:, None]
-    energy, a, b = _row_means(jnp.stack([x**2 + y**2, x * u + y * v, x * v - y * u]))
+    energy, a, b = mean_last(jnp.stack([x**2 + y**2, x * u + y * v, x * v - y * u]))
     linear = Similarity(a / energy, b / energy, jnp.zeros(2, both.dtype))
     return linear._replace(shift=means[2:] - linear(means[:2]))
-
-
-def _row_means(rows: Float[Array, "rows values"]) -> Float[Array, " rows"]:
-    """As a product, which is one operation on a CPU where `mean` is several."""
-    return jnp.matmul(rows, jnp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype), precision="highest")
 
 
 def extent(shape: Shape) -> Box:

@@ -1,46 +1,62 @@
-"""Linear yes-or-no estimates: least squares on training samples, calibrated on validation ones."""
+"""Linear classifiers: least squares on training samples, calibrated on validation ones."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from facealign_jax.methods.regression import as_rows
-from facealign_jax.methods.samples import Samples, Split
-from facealign_jax.solvers.moments import Moments, moments
-from facealign_jax.solvers.ridge import Linear, ridge
+from facealign_jax.batching.columns import batchwise, summed
+from facealign_jax.layers import Linear
+from facealign_jax.methods.samples import Split
+from facealign_jax.platforms import exact
+from facealign_jax.pytrees import batch
+from facealign_jax.solvers.linear_regression import ridge
+from facealign_jax.solvers.statistics import moments
 
 _NEWTON_STEPS = 12
+# It keeps the slope finite when a small validation set is separable.
+_PRIOR = 0.01
 
 
-def fit_classifier(data: Split, strength: float) -> Linear:
-    """Log-odds of the `label` column from the `evidence` column, both `[rows, values]` for a sample."""
-    scorer = ridge(data.train.sum(_label_moments), strength)
-    return calibrate(scorer, data.validation.map(_score, scorer))
+@batch
+class Examples:
+    evidence: Float[Array, "*rows inputs"]
+    labels: Float[Array, "*rows outputs"]
+    weight: Float[Array, "*rows"]
 
 
-def calibrate(scorer: Linear, scored: Samples) -> Linear:
-    """Platt scaling: rescales the layer that gave the `score` column, so that it gives log-odds of `label`."""
-    # The weak prior keeps the slope finite when a small validation set is separable.
-    line = jnp.zeros(2)
+def fit_classifier(data: Split[Examples], strength: float) -> Linear:
+    """Fits a layer that gives the labels' logits, with a ridge of this strength."""
+    train, validation = data.train, data.validation
+    layer = ridge(moments(train.evidence, train.labels, train.weight), strength)
+    return calibrate(
+        layer, Examples(_apply(layer, validation.evidence), validation.labels, validation.weight)
+    )
+
+
+def calibrate(layer: Linear, scored: Examples) -> Linear:
+    """Platt scaling: rescales the layer whose outputs are the examples' evidence, so that it gives logits."""
+    line = jnp.zeros(2, jnp.float32)
     for _ in range(_NEWTON_STEPS):
-        gradient, hessian = scored.sum(_logistic_derivatives, line)
-        line -= jnp.linalg.solve(hessian + 0.01 * jnp.eye(2), gradient + 0.01 * line)
-    return Linear(line[0] * scorer.weights, line[0] * scorer.bias + line[1])
+        gradient, hessian = _logistic_derivatives(line, scored)
+        line -= jnp.linalg.solve(hessian + _PRIOR * jnp.eye(2, dtype=line.dtype), gradient + _PRIOR * line)
+    return Linear(line[0] * layer.weights, line[0] * layer.bias + line[1])
 
 
-def _label_moments(*, evidence: Array, label: Array, weight: Array) -> Moments:
-    return moments(as_rows(evidence), as_rows(label), jnp.repeat(weight, label.shape[1]))
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    """Gives each label's logistic loss. Optax has it too, but importing it would slow every `predict`."""
+    return jax.nn.softplus(logits) - labels * logits
 
 
-def _score(scorer: Linear, *, evidence: Array) -> dict[str, Array]:
-    return {"score": scorer(evidence.astype(jnp.float32))}
+@batchwise
+def _apply(layer: Linear, evidence: Array) -> Array:
+    return layer(evidence)
 
 
-def _logistic_derivatives(
-    line: Float[Array, "2"], *, score: Array, label: Array, weight: Array
-) -> tuple[Array, Array]:
+@summed
+@exact
+def _logistic_derivatives(line: Float[Array, "2"], scored: Examples) -> tuple[Array, Array]:
     def loss(line: Array) -> Array:
-        odds = line[0] * score + line[1]
-        return weight @ (jax.nn.softplus(odds) - label * odds).sum((1, 2))
+        logits = line[0] * scored.evidence + line[1]
+        return jnp.sum(scored.weight * cross_entropy(logits, scored.labels).sum(-1))
 
     return jax.grad(loss)(line), jax.hessian(loss)(line)

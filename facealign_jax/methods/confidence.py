@@ -1,78 +1,66 @@
-"""Confidence, for every method: whether the image under the final shape looks like a well-aligned face."""
-
-import functools
-from collections.abc import Callable
-from typing import Any
+"""Confidence for the papers' methods: whether the image under the final shape looks like an aligned face."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from facealign_jax.batching.columns import per_sample
 from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.similarity import Scalar, Shape, similarity
-from facealign_jax.methods.cascade import Alignment
-from facealign_jax.methods.classifier import fit_classifier
-from facealign_jax.methods.encoder import Encoder, fit_encoder
+from facealign_jax.layers import Linear
+from facealign_jax.methods.cascade import Aligner, Task
+from facealign_jax.methods.classifier import Examples, fit_classifier
+from facealign_jax.methods.encoder import Encoder
 from facealign_jax.methods.regression import mean_distance
-from facealign_jax.methods.samples import Columns, Job, sample_key
+from facealign_jax.methods.samples import Sample, Split, sample_key
 from facealign_jax.pytrees import record
-from facealign_jax.solvers.ridge import Linear
 
 # In face units. It is about 10% of the distance between the outer eye corners.
 _WELL_ALIGNED = 0.06
+# The deviations of a perturbed shape's log scale, angle in radians, and shift in the canvas's pixels.
+_SCALE, _ANGLE, _SHIFT = 0.15, 0.2, 9
 
 
 @record
 class Verifier:
     encoder: Encoder
-    log_odds: Linear
+    classifier: Linear
 
     def __call__(self, canvas: Canvas, shape: Shape) -> Scalar:
-        look = self.encoder.look(canvas, shape)
-        return jax.nn.sigmoid(self.log_odds(self.encoder(look, look.shape))[0])
+        crop = self.encoder.crop(canvas, shape)
+        return jax.nn.sigmoid(self.classifier(self.encoder(crop, crop.shape))[0])
 
 
-def fit_verifier(job: Job, predict: Callable[..., Alignment], aligner: Any) -> Verifier:
-    """Learns from the aligner's results on faces, from those knocked askew, and from its results on no face."""
-    data = job.data.first_copies(2).map(functools.partial(_align_face_and_backdrop, predict), aligner)
-    encoder = fit_encoder(job, job.config.confidence, data.train)
-    return Verifier(encoder, fit_classifier(data.map(_examples, encoder), strength=1.0))
+def fit_verifier(task: Task, aligner: Aligner, data: Split[Sample]) -> Verifier:
+    """Learns from the aligner's results on faces, from perturbed copies of those, and from negatives."""
+
+    def align(samples: Sample) -> tuple[Sample, Array]:
+        on_face, on_background = _align_face_and_background(aligner, samples)
+        return samples.at(on_face), on_background
+
+    aligned = data.first_copies(2).map(align)
+    encoder = task.fit_encoder(task.config.confidence, aligned.train[0])
+    return Verifier(encoder, fit_classifier(aligned.map(lambda rows: _examples(encoder, rows)), strength=1.0))
 
 
-def _align_face_and_backdrop(
-    predict: Callable[..., Alignment],
-    aligner: Any,
-    *,
-    canvas: Array,
-    backdrop: Array,
-    shape: Array,
-    seed: Array,
-) -> Columns:
-    def align(image: Canvas) -> Shape:
-        return predict(aligner, image, shape, sample_key(seed, 0), 0).shape
-
-    on_face, on_backdrop = jax.lax.map(align, jnp.stack([canvas, backdrop]))
-    return {"shape": on_face, "phantom": on_backdrop}
+@per_sample
+def _align_face_and_background(aligner: Aligner, sample: Sample) -> tuple[Shape, Shape]:
+    key, canvases = sample_key(sample.seed, 0), jnp.stack([sample.canvas, sample.background])
+    on_face, on_background = jax.lax.map(lambda canvas: aligner(canvas, sample.shape, key).shape, canvases)
+    return on_face, on_background
 
 
-def _examples(
-    encoder: Encoder,
-    *,
-    canvas: Array,
-    backdrop: Array,
-    shape: Array,
-    phantom: Array,
-    truth: Array,
-    seed: Array,
-) -> Columns:
-    def example(image_and_shape: tuple[Canvas, Shape]) -> tuple[Array, Array]:
-        look = encoder.look(*image_and_shape)
-        return encoder(look, look.shape), mean_distance((look.to_face_units(truth) - look.shape).ravel())
+@per_sample
+def _examples(encoder: Encoder, aligned: tuple[Sample, Shape]) -> Examples:
+    def example(canvas_and_shape: tuple[Canvas, Shape]) -> tuple[Array, Array]:
+        crop = encoder.crop(*canvas_and_shape)
+        return encoder(crop, crop.shape), mean_distance(crop.to_face_units(sample.truth) - crop.shape)
 
-    noise = jax.random.normal(sample_key(seed, 1), (4,))
-    centre = shape.mean(0)
-    askew = similarity(jnp.exp(0.15 * noise[0]), 0.2 * noise[1], centre + 9 * noise[2:])(shape - centre[None])
-    images, shapes = jnp.stack([canvas, canvas, backdrop]), jnp.stack([shape, askew, phantom])
-    evidence, errors = jax.lax.map(example, (images, shapes))
-    label = (errors < _WELL_ALIGNED).at[2].set(False)
-    return {"evidence": evidence.astype(jnp.float16), "label": label[:, None].astype(jnp.float32)}
+    sample, negative = aligned
+    noise, centre = jax.random.normal(sample_key(sample.seed, 1), (4,), jnp.float32), sample.shape.mean(0)
+    perturb = similarity(jnp.exp(_SCALE * noise[0]), _ANGLE * noise[1], centre + _SHIFT * noise[2:])
+    canvases = jnp.stack([sample.canvas, sample.canvas, sample.background])
+    shapes = jnp.stack([sample.shape, perturb(sample.shape - centre[None]), negative])
+    evidence, errors = jax.lax.map(example, (canvases, shapes))
+    labels = (errors < _WELL_ALIGNED).at[2].set(False)[:, None]
+    return Examples(evidence.astype(jnp.float16), labels.astype(jnp.float32), jnp.full(3, sample.weight))

@@ -1,40 +1,42 @@
-"""Cross-fitting: training faces move on by stand-ins that were fitted without them.
+"""Cross-fitting: each fold of the training faces moves on by a model that was fitted without it.
 
 A regressor does far better on its own training faces than on new ones. Moved by it, they would teach the next
-stage that little is left to correct. With a single fold there are no stand-ins, which is what the papers do.
+stage that little is left to correct. With a single fold the full model moves them, as in the papers.
 """
 
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
-from facealign_jax.methods.regression import pair_moments
-from facealign_jax.methods.samples import Folds, add_up
-from facealign_jax.pytrees import record
-from facealign_jax.solvers.moments import Moments
+import jax
 
 Fitted = TypeVar("Fitted")
+Part = TypeVar("Part")
 Other = TypeVar("Other")
 
 
-@record
-class CrossFitted(Generic[Fitted]):
-    """What was fitted on all the folds, and what moves each fold in its place."""
+class CrossFitted(NamedTuple, Generic[Fitted]):
+    """The model of all the folds, and for each fold the one that moves it."""
 
-    whole: Fitted
-    stand_ins: tuple[Fitted, ...]
+    full: Fitted
+    out_of_fold: tuple[Fitted, ...]
 
     def map(self, function: Callable[[Fitted], Other]) -> "CrossFitted[Other]":
-        return CrossFitted(function(self.whole), tuple(map(function, self.stand_ins)))
+        return CrossFitted(function(self.full), tuple(map(function, self.out_of_fold)))
 
 
 def cross_fit(
-    fit: Callable[[Folds, Moments], Fitted], pairs: Folds, robustness: float
+    fit: Callable[[Part], Fitted], parts: Sequence[Part], join: Callable[[Sequence[Part]], Part]
 ) -> CrossFitted[Fitted]:
-    """Calls `fit` with all the pairs and their moments, and then without each fold."""
-    sums = [group.sum(pair_moments, robustness) for group in pairs.groups]
-    whole = fit(pairs, add_up(sums))
-    if len(sums) == 1:
-        return CrossFitted(whole, (whole,))
-    return CrossFitted(
-        whole, tuple(fit(pairs.without(i), add_up(sums[:i] + sums[i + 1 :])) for i in range(len(sums)))
-    )
+    """Applies a plain fit to all the folds' parts, and then to all but each one.
+
+    The parts are the folds' rows, joined by `concatenate`, or their statistics, joined by `add_up`.
+    """
+    full = fit(join(parts))
+    if len(parts) == 1:
+        return CrossFitted(full, (full,))
+    return CrossFitted(full, tuple(fit(join([*parts[:i], *parts[i + 1 :]])) for i in range(len(parts))))
+
+
+@jax.jit
+def add_up(statistics: Sequence[Part]) -> Part:
+    return jax.tree.map(lambda *leaves: sum(leaves[1:], leaves[0]), *statistics)

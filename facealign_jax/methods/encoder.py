@@ -7,21 +7,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from ml_collections import ConfigDict
 
-from facealign_jax.features.feature import DenseMap
-from facealign_jax.features.learned import LEARNED_FEATURE, LearnedView
-from facealign_jax.features.view import View
+from facealign_jax.batching.columns import per_sample, summed
+from facealign_jax.config_keys import FLAG, Choice, Keys, Number
+from facealign_jax.features import FEATURES
+from facealign_jax.features.extractor import FeatureExtractor
+from facealign_jax.features.learned import LearnedExtractor
 from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.similarity import Shape, Similarity, fit_similarity
-from facealign_jax.methods.samples import Job, Samples, map_rows
-from facealign_jax.pytrees import compact, record, static
-from facealign_jax.solvers.moments import Moments, moments
-from facealign_jax.solvers.pca import principal_axes
+from facealign_jax.kernels import DenseMap
+from facealign_jax.methods.samples import Sample, first_copies
+from facealign_jax.pytrees import record, static
+from facealign_jax.solvers.statistics import Moments, moments, principal_axes
+
+Extractor = FeatureExtractor | LearnedExtractor
+
+ENCODER_KEYS: Keys = {
+    "feature": Choice(FEATURES),
+    "face_px": Number(8, 256, 1),
+    "cell_px": Number(2, 32, 2),
+    "reach": Number(0.5, 4),
+    "components": Number(1, 128, 1),
+    "shared_pca": FLAG,
+    "shape_gain": Number(),
+    "described": Number(multiple=1, optional=True),
+}
 
 
-class Look(NamedTuple):
-    """A face re-cropped around an estimate: the crop's pose, its map, and the estimate in face units."""
+class AlignedCrop(NamedTuple):
+    """A face cropped upright around an estimate: the crop's pose, its map, and the estimate in face units."""
 
     pose: Similarity
     dense_map: DenseMap
@@ -31,9 +45,9 @@ class Look(NamedTuple):
         return self.pose.inverse()(points)
 
 
-def look_at(view: View | LearnedView, mean_shape: Shape, canvas: Canvas, shape: Shape) -> Look:
+def aligned_crop(extractor: Extractor, mean_shape: Shape, canvas: Canvas, shape: Shape) -> AlignedCrop:
     pose = fit_similarity(mean_shape, shape)
-    return Look(pose, view.dense_map(canvas, pose), pose.inverse()(shape))
+    return AlignedCrop(pose, extractor.dense_map(canvas, pose), pose.inverse()(shape))
 
 
 def evenly(landmarks: int, count: int) -> slice | np.ndarray:
@@ -51,20 +65,20 @@ class Encoder:
         shape_gain: If above 0, each block ends with the point's offset from the mean shape, times this.
     """
 
-    view: View | LearnedView
+    extractor: Extractor
     mean_shape: Shape
-    basis: Float[Array, "bases values components"] = compact()
+    basis: Float[Array, "bases values components"]
     centre: Float[Array, "described components"]
     shape_gain: float = static()
 
-    def look(self, canvas: Canvas, shape: Shape) -> Look:
-        return look_at(self.view, self.mean_shape, canvas, shape)
+    def crop(self, canvas: Canvas, shape: Shape) -> AlignedCrop:
+        return aligned_crop(self.extractor, self.mean_shape, canvas, shape)
 
-    def __call__(self, look: Look, shapes: Float[Array, "*shapes landmarks 2"]) -> Array:
-        """The `[*shapes, described * block]` appearances of shapes in face units."""
+    def __call__(self, crop: AlignedCrop, shapes: Float[Array, "*shapes landmarks 2"]) -> Array:
+        """Gives the `[*shapes, described * block]` appearances of shapes in face units."""
         described = evenly(len(self.mean_shape), len(self.centre))
         by_landmark = shapes.reshape(-1, *self.mean_shape.shape).swapaxes(0, 1)[described]
-        descriptors = self.view.describe(look.dense_map, by_landmark)
+        descriptors = self.extractor.describe(crop.dense_map, by_landmark)
         blocks = descriptors @ (self.basis[0] if len(self.basis) == 1 else self.basis) - self.centre[:, None]
         if self.shape_gain:
             offsets = by_landmark - self.mean_shape[described][:, None]
@@ -72,30 +86,34 @@ class Encoder:
         return blocks.swapaxes(0, 1).reshape(*shapes.shape[:-2], -1)
 
 
-def fit_encoder(job: Job, settings: ConfigDict, samples: Samples) -> Encoder:
-    """Learns the PCA from the descriptors at the samples' current shapes."""
-    mean_shape = job.mean_shape
-    view = (
-        job.learned_view()
-        if settings.feature == LEARNED_FEATURE
-        else View(settings.feature, settings.face_px, settings.cell_px, settings.reach)
-    )
-    sums = samples.first_copies(2).sum(_descriptor_moments, view, mean_shape)
-    described = evenly(len(mean_shape), min(settings.get("described") or len(mean_shape), len(mean_shape)))
-    sums = jax.tree.map(lambda by_landmark: by_landmark[described], sums)
-    basis, centre = _bases(sums, settings.components, settings.shared_pca)
-    return Encoder(view, mean_shape, basis, centre, settings.shape_gain)
+def fit_encoder(
+    extractor: Extractor,
+    mean_shape: Shape,
+    samples: Sample,
+    components: int = 32,
+    axis_name: str | None = None,
+    *,
+    shared_pca: bool = False,
+    described: int = 0,
+    shape_gain: float = 0.0,
+) -> Encoder:
+    """Learns the PCA from the descriptors at the samples' shapes. The options are the config's."""
+    sums = _descriptor_moments(extractor, mean_shape, first_copies(samples, 2), axis_name=axis_name)
+    chosen = evenly(len(mean_shape), min(described or len(mean_shape), len(mean_shape)))
+    basis, centre = _bases(jax.tree.map(lambda leaf: leaf[chosen], sums), components, shared_pca)
+    return Encoder(extractor, mean_shape, basis, centre, shape_gain)
 
 
-def _descriptor_moments(
-    view: View | LearnedView, mean_shape: Shape, *, canvas: Array, shape: Array, weight: Array
-) -> Moments:
-    def describe(sample: tuple[Canvas, Shape]) -> Array:
-        look = look_at(view, mean_shape, *sample)
-        return view.describe(look.dense_map, look.shape)
+@per_sample
+def _descriptors(extractor: Extractor, mean_shape: Shape, sample: Sample) -> Array:
+    crop = aligned_crop(extractor, mean_shape, sample.canvas, sample.shape)
+    return extractor.describe(crop.dense_map, crop.shape)
 
-    descriptors = map_rows(describe, (canvas, shape))
-    return jax.vmap(lambda rows: moments(rows, rows[:, :0], weight), in_axes=1)(descriptors)
+
+@summed
+def _descriptor_moments(extractor: Extractor, mean_shape: Shape, samples: Sample) -> Moments:
+    by_landmark = jax.vmap(lambda rows: moments(rows, rows[:, :0], samples.weight), in_axes=1)
+    return by_landmark(_descriptors(extractor, mean_shape, samples))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -103,6 +121,7 @@ def _bases(sums: Moments, components: int, shared: bool) -> tuple[Array, Array]:
     means, covariances = jax.vmap(lambda s: (s.means()[0], s.covariances()[0]))(sums)
     if shared:
         covariances = covariances.mean(0, keepdims=True)
-    variances, axes = jax.vmap(lambda c: principal_axes(c, components, mean_square=1.0))(covariances)
+    # Batched LAPACK calls can deadlock on a CPU whose cores all run a `pmap`.
+    variances, axes = jax.lax.map(lambda c: principal_axes(c, components, mean_square=1.0), covariances)
     basis = axes / jnp.sqrt(len(means) * variances.sum(-1).mean() + 1e-12)
     return basis, jnp.sum(means[:, :, None] * basis, axis=1)

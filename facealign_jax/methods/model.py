@@ -1,47 +1,49 @@
 """A trained model, and the pure functions that apply it to an image."""
 
 import json
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from facealign_jax.fusion import stored
 from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
-from facealign_jax.geometry.crops import over_white, quick_mean
-from facealign_jax.geometry.head_pose import factorise_face, pose_angles
+from facealign_jax.geometry.crops import image_mean, over_white
+from facealign_jax.geometry.head_pose import pose_angles
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity
-from facealign_jax.methods import cfss, learned, sdm
-from facealign_jax.methods.cascade import Alignment
-from facealign_jax.methods.confidence import Verifier, fit_verifier
-from facealign_jax.methods.samples import Job
-from facealign_jax.methods.srd import osrd, srd
+from facealign_jax.kernels import unfused
+from facealign_jax.methods.cascade import Aligner
+from facealign_jax.methods.cfss.fitting import Cfss
+from facealign_jax.methods.confidence import Verifier
+from facealign_jax.methods.learned.passes import Learned
+from facealign_jax.methods.sdm import Sdm
+from facealign_jax.methods.srd.osrd import Osrd
+from facealign_jax.methods.srd.srd import Srd
+from facealign_jax.platforms import auto_sharded
 from facealign_jax.pytrees import record, static
+from facealign_jax.registry import Registry
 
-METHODS: dict[str, ModuleType] = {"sdm": sdm, "srd": srd, "osrd": osrd, "cfss": cfss, "learned": learned}
+METHODS: Registry[type[Aligner]] = Registry("method", sdm=Sdm, srd=Srd, osrd=Osrd, cfss=Cfss, learned=Learned)
 
 # `refine` starts a little toward the mean shape. What no stage corrects would otherwise build up, call by call.
 _KEPT_DETAIL = 0.8
 # Every face starts from the same candidates, so the draw matters a little. This one did best in validation.
-_DEFAULT_SEED = 4
+_DEFAULT_SEED = 2
 # The results of a stage that are shapes, and so move from the canvas to the image.
 _SHAPE_RESULTS = ("shape", "drawn", "regressed")
 
 
 @record
 class Model:
-    """A pytree of everything that `predict` needs. `aligner` is what the method's `fit` returned."""
+    """A pytree of everything that `predict` needs."""
 
     method: str = static()
     config_json: str = static()
     scheme: Scheme
     mean_shape: Shape
     mean_face_3d: Float[Array, "landmarks 3"]
-    aligner: Any
+    aligner: Annotated[Any, METHODS]
     verifier: Verifier | None
     refine_from: int = static()
 
@@ -71,21 +73,6 @@ class Prediction(NamedTuple):
 jax.export.register_namedtuple_serialization(Prediction, serialized_name="facealign_jax.Prediction")
 
 
-def fit(job: Job) -> Model:
-    """Trains the method that the job's config names, and its confidence."""
-    method = METHODS[job.config.method]
-    aligner = method.fit(job)
-    verifier = None
-    if "confidence" in job.config:
-        verifier = job.journal.remember("verifier", lambda: fit_verifier(job, method.predict, aligner))
-    refine_from = min(job.config.refine_from, len(aligner.stages)) - 1
-    config = job.config.to_json(sort_keys=True)
-    face_3d = jnp.asarray(factorise_face(np.asarray(job.shapes), job.scheme))
-    return Model(
-        job.config.method, config, job.scheme, job.mean_shape, face_3d, aligner, verifier, refine_from
-    )
-
-
 def predict(model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None) -> Prediction:
     """Aligns the face in a box.
 
@@ -99,20 +86,15 @@ def predict(model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | 
 
 
 def refine(model: Model, image: ArrayLike, points: ArrayLike, key: PRNGKeyArray | None = None) -> Prediction:
-    """As `predict`, but starts from points that are near the face, and skips the coarse search."""
-    shape = _as_coordinates("points", points, model.mean_shape.shape)
-    pose = fit_similarity(model.mean_shape, shape)
-    shape = _KEPT_DETAIL * shape + (1 - _KEPT_DETAIL) * pose(model.mean_shape)
-    half = jnp.hypot(pose.a, pose.b) / 2
-    return _align(
-        model, _as_image(image), jnp.concatenate([pose.shift - half, pose.shift + half]), shape, key
-    )[0]
+    """Aligns as `predict` does, but starts from points that are near the face, and skips the coarse search."""
+    box, shape = _start_near(model.mean_shape, _as_coordinates("points", points, model.mean_shape.shape))
+    return _align(model, _as_image(image), box, shape, key)[0]
 
 
 def trace(
     model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None
 ) -> tuple[dict[str, Array], ...]:
-    """What each stage of `predict` found: its `shape` in the image, and the method's own workings.
+    """Returns what each stage of `predict` found: its `shape` in the image, and the method's own workings.
 
     CFSS gives its candidates as `drawn` and as `regressed`, and their `weights`. SRD gives its sparse `codes`,
     and OSRD also its `occlusion_codes`, by pattern and atom.
@@ -121,40 +103,52 @@ def trace(
 
 
 def head_pose(model: Model, points: ArrayLike) -> Float[Array, "3"]:
-    """Yaw, pitch and roll in degrees, from the training faces' average pose.
+    """Estimates yaw, pitch and roll in degrees, from the training faces' average pose.
 
     Each is positive as the viewer sees the nose turn right, the nose turn up, and the head tilt clockwise.
     """
-    return pose_angles(model.mean_face_3d, _as_coordinates("points", points, model.mean_shape.shape))
+    return _pose_angles(model.mean_face_3d, _as_coordinates("points", points, model.mean_shape.shape))
 
 
 @jax.jit  # or a plain call would compile hundreds of operations one by one
+@auto_sharded
 def _align(
     model: Model, image: Array, box: Box, start: Shape | None, key: PRNGKeyArray | None
 ) -> tuple[Prediction, tuple[dict[str, Array], ...]]:
     # Bad values are swapped for harmless ones, so that they put no NaN into a batch's loss or gradient.
-    usable = _is_usable(box, image)
+    usable, image = _is_usable(box, image), over_white(image) if image.shape[2:] == (4,) else image
     to_image = canvas_frame(jnp.where(usable, box, jnp.array([0, 0, 1, 1], jnp.float32)))
     canvas = draw_canvas(image, to_image)
     shape = place_in_box(model.mean_shape)
     if start is not None:
         shape = jnp.where(usable, to_image.inverse()(jnp.where(usable, start, 0)), shape)
-    usable &= jnp.isfinite(quick_mean(canvas))
-    canvas = stored(jnp.where(usable, canvas, 0))
+    usable &= jnp.isfinite(image_mean(canvas))
+    canvas = unfused(jnp.where(usable, canvas, 0))
 
-    with jax.default_matmul_precision("highest"):
-        # The usual generator runs as loops on a CPU, which slows each of CFSS's draws.
-        key = jax.random.key(_DEFAULT_SEED, impl="unsafe_rbg") if key is None else key
-        first_stage = 0 if start is None else model.refine_from
-        result: Alignment = METHODS[model.method].predict(model.aligner, canvas, shape, key, first_stage)
-        confidence = result.confidence if model.verifier is None else model.verifier(canvas, result.shape)
+    # Threefry is the one generator whose draws are the same on every backend.
+    key = jax.random.key(_DEFAULT_SEED, impl="threefry2x32") if key is None else key
+    result = model.aligner(canvas, shape, key, 0 if start is None else model.refine_from)
+    confidence = result.confidence if model.verifier is None else model.verifier(canvas, result.shape)
     assert confidence is not None
     stages = tuple(_in_image(stage, to_image) for stage in result.stages)
     return Prediction(to_image(result.shape), jnp.where(usable, confidence, 0), result.occlusion), stages
 
 
+@jax.jit
+@auto_sharded
+def _start_near(mean_shape: Shape, shape: Shape) -> tuple[Box, Shape]:
+    """Fits the mean shape to this one, and gives its box, and the shape moved a little toward it."""
+    pose = fit_similarity(mean_shape, shape)
+    half = jnp.hypot(pose.a, pose.b) / 2
+    box = jnp.concatenate([pose.shift - half, pose.shift + half])
+    return box, _KEPT_DETAIL * shape + (1 - _KEPT_DETAIL) * pose(mean_shape)
+
+
 def _in_image(results: dict[str, Array], to_image: Similarity) -> dict[str, Array]:
     return {name: to_image(value) if name in _SHAPE_RESULTS else value for name, value in results.items()}
+
+
+_pose_angles = jax.jit(auto_sharded(pose_angles))
 
 
 def _is_usable(box: Box, image: Array) -> Bool[Array, ""]:
@@ -169,7 +163,7 @@ def _as_image(image: ArrayLike) -> Array:
     array = jnp.asarray(image)
     if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
         raise ValueError(f"image must be [H, W] or [H, W, 1, 3 or 4], not {array.shape}; batch with jax.vmap")
-    return over_white(array) if array.shape[2:] == (4,) else array
+    return array
 
 
 def _as_coordinates(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:

@@ -1,18 +1,29 @@
 """The supervised descent method (Xiong and De la Torre, 2013), which is the baseline of both papers."""
 
+from typing import ClassVar, Self
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.config_keys import COUNT, Choice, Keys
 from facealign_jax.geometry.canvas import Canvas, place_in_box
 from facealign_jax.geometry.procrustes import Shapes
 from facealign_jax.geometry.similarity import Shape
-from facealign_jax.methods.cascade import Alignment, fit_stages, run_stages
-from facealign_jax.methods.cross_fitting import CrossFitted, cross_fit
-from facealign_jax.methods.encoder import Encoder, fit_encoder
-from facealign_jax.methods.regression import Regressor, fit_regressor, pairs_at_estimate, regress
-from facealign_jax.methods.samples import Columns, Job, Split, sample_key
+from facealign_jax.methods.cascade import Alignment, Cascade, Results, Task, run_stages
+from facealign_jax.methods.cross_fitting import CrossFitted, add_up, cross_fit
+from facealign_jax.methods.encoder import Encoder
+from facealign_jax.methods.regression import (
+    REGRESSION_KEYS,
+    Regressor,
+    fit_regressor,
+    pair_moments,
+    pairs_at_estimate,
+    regress,
+)
+from facealign_jax.methods.samples import Sample, Split, sample_key
 from facealign_jax.pytrees import record, static
 
 _START_POOL = 256
@@ -23,46 +34,53 @@ class DescentStage:
     encoder: Encoder
     regressor: Regressor
 
-    def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, face: ArrayLike) -> Columns:
-        look = self.encoder.look(canvas, shape)
-        return {"shape": look.pose(regress(self.regressor, self.encoder, look, look.shape))}
+    def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray) -> Results:
+        crop = self.encoder.crop(canvas, shape)
+        return {"shape": crop.pose(regress(self.regressor, self.encoder, crop, crop.shape))}
 
 
 @record
-class Sdm:
+class Sdm(Cascade):
     """`votes` descents start from shapes drawn from `starts`, and their median wins."""
+
+    KEYS: ClassVar[Keys] = {**REGRESSION_KEYS, "start": Choice(("mean", "random", "voting")), "votes": COUNT}
 
     stages: tuple[DescentStage, ...]
     starts: Shapes
     votes: int = static()
 
+    def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int = 0) -> Alignment:
+        if first_stage or len(self.starts) == 1:
+            return run_stages(self.stages[first_stage:], canvas, shape, key)
+        starts = place_in_box(jax.random.choice(key, self.starts, (self.votes,), replace=False))
+        descents = jax.vmap(lambda start: run_stages(self.stages, canvas, start, key))(starts)
+        return jax.tree.map(lambda shapes: jnp.median(shapes, axis=0), descents)
 
-def predict(sdm: Sdm, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int) -> Alignment:
-    if first_stage or len(sdm.starts) == 1:
-        return run_stages(sdm.stages[first_stage:], canvas, shape, key)
-    starts = place_in_box(jax.random.choice(key, sdm.starts, (sdm.votes,), replace=False))
-    descents = jax.vmap(lambda start: run_stages(sdm.stages, canvas, start, key))(starts)
-    return jax.tree.map(lambda shapes: jnp.median(shapes, axis=0), descents)
-
-
-def fit(job: Job) -> Sdm:
-    config = job.config
-
-    def fit_stage(settings: ConfigDict, data: Split) -> CrossFitted[DescentStage]:
-        encoder = fit_encoder(job, settings, data.train)
-        pairs = data.train.map(pairs_at_estimate, encoder)
-        return cross_fit(
-            lambda _, sums: DescentStage(encoder, fit_regressor(job, settings, encoder, sums)),
-            pairs,
-            settings.robustness,
+    @classmethod
+    def start(cls, task: Task, samples: Sample) -> Sample:
+        return (
+            samples if task.config.start == "mean" else samples.at(_random_start(_starts(task), samples.seed))
         )
 
-    if config.start == "mean":
-        return Sdm(fit_stages(job, fit_stage, job.data), job.mean_shape[None], votes=1)
-    starts = job.shapes[:_START_POOL]
-    votes = min(config.votes, len(starts)) if config.start == "voting" else 1
-    return Sdm(fit_stages(job, fit_stage, job.data.map(_random_start, starts)), starts, votes)
+    @classmethod
+    def fit_stage(cls, task: Task, settings: ConfigDict, data: Split[Sample]) -> CrossFitted[DescentStage]:
+        encoder = task.fit_encoder(settings, data.train)
+        sums = [pair_moments(pairs_at_estimate(encoder, settings.robustness, fold)) for fold in data.folds]
+        regressors = cross_fit(lambda sums: fit_regressor(task, settings, encoder, sums), sums, add_up)
+        return regressors.map(lambda regressor: DescentStage(encoder, regressor))
+
+    @classmethod
+    def assemble(cls, task: Task, stages: tuple[DescentStage, ...], data: Split[Sample]) -> Self:
+        starts = _starts(task)
+        return cls(
+            stages, starts, min(task.config.votes, len(starts)) if task.config.start == "voting" else 1
+        )
 
 
-def _random_start(starts: Shapes, *, seed: Array) -> Columns:
-    return {"shape": place_in_box(jax.random.choice(sample_key(seed, 0), starts))}
+def _starts(task: Task) -> Shapes:
+    return task.mean_shape[None] if task.config.start == "mean" else task.shapes[:_START_POOL]
+
+
+@per_sample
+def _random_start(starts: Shapes, seed: Array) -> Shape:
+    return place_in_box(jax.random.choice(sample_key(seed, 0), starts))

@@ -11,14 +11,16 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.batching.devices import as_rows, into_batches, map_batches
 from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX
 from facealign_jax.media.windows import Window, cut_window
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
 from facealign_jax.model_files import bundled_names, load
-from facealign_jax.photos.programs import traced_once
-from facealign_jax.training.devices import Batch, map_batches
+from facealign_jax.platforms import is_accelerator
 
 PathLike = str | os.PathLike[str]
+Inputs = tuple[np.ndarray, np.ndarray]
 Posed = tuple[Prediction, Array]
 
 # Large enough that a shrunk face is still no smaller than it will be on the canvas.
@@ -49,13 +51,13 @@ class Cutout(NamedTuple):
     window: Window
 
     def predict(self, model: Model) -> Face:
-        return self.face(_predict_jitted(model, **self.inputs()))
+        return self.face(_predict_jitted(model, self.inputs()))
 
     def refine(self, model: Model, points: np.ndarray) -> Face:
         return self.face(_refine_jitted(model, self.window.pixels, self.window.from_image(points)))
 
-    def inputs(self) -> Batch:
-        return {"pixels": self.window.pixels, "box": self.window.from_image(self.box)}
+    def inputs(self) -> Inputs:
+        return self.window.pixels, self.window.from_image(self.box)
 
     def face(self, posed: Posed) -> Face:
         (points, confidence, occlusion), pose = jax.device_get(posed)
@@ -69,34 +71,36 @@ def cut_out(image: np.ndarray, box: np.ndarray) -> Cutout:
 
 
 def predict_in_batches(model: Model, cutouts: Iterator[Cutout]) -> Iterator[Posed]:
-    """On all devices. The last batch is filled up, so results go on past the cutouts."""
-    size = jax.local_device_count() * (16 if jax.default_backend() == "cpu" else 128)
+    """Aligns on all devices. The last batch is filled up, so results go on past the cutouts."""
+    size = 128 if is_accelerator() else 16
     first = list(itertools.islice(cutouts, _FEW_FACES + 1))
     if len(first) <= _FEW_FACES:
-        for inputs in map(Cutout.inputs, first):
-            yield traced_once(_predict_jitted, model, **inputs)(model, **inputs)
+        yield from (_predict_jitted(model, cutout.inputs()) for cutout in first)
         return
     cutouts = itertools.chain(first, cutouts)
 
-    def batches() -> Iterator[Batch]:
-        while rows := [cutout.inputs() for cutout in itertools.islice(cutouts, size)]:
-            rows += rows[-1:] * (size - len(rows))
-            yield {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    def batches() -> Iterator[Inputs]:
+        while rows := [
+            cutout.inputs() for cutout in itertools.islice(cutouts, size * jax.local_device_count())
+        ]:
+            yield next(into_batches(jax.tree.map(lambda *values: np.stack(values), *rows), size))[0]
 
-    for batch, poses in map_batches(_predict, (model,), batches()):
-        for row in range(size):
-            yield Prediction._make(None if field is None else field[row] for field in batch), poses[row]
+    for batch, poses in map(as_rows, map_batches(_predict_rows, model, batches())):
+        for row, pose in enumerate(poses):
+            yield Prediction._make(None if field is None else field[row] for field in batch), pose
 
 
 def as_model(model: Model | PathLike) -> Model:
-    if isinstance(model, Model):
-        return model
     # A file may be trained again between calls, and a bundled model can't.
-    return _load_once(model) if model in ("default", *bundled_names()) else load(model)
+    return (
+        _load_once(model)
+        if isinstance(model, str) and model in ("default", *bundled_names())
+        else load(model)
+    )
 
 
-def _predict(model: Model, *, pixels: Array, box: Array) -> Posed:
-    prediction = predict(model, pixels, box)
+def _predict(model: Model, inputs: Inputs) -> Posed:
+    prediction = predict(model, *inputs)
     return prediction, head_pose(model, prediction.points)
 
 
@@ -106,4 +110,5 @@ def _refine(model: Model, pixels: Array, points: Array) -> Posed:
 
 
 _predict_jitted, _refine_jitted = jax.jit(_predict), jax.jit(_refine)
+_predict_rows = per_sample(_predict)
 _load_once = functools.cache(load)

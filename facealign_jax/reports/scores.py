@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from facealign_jax.datasets.dataset import Data, gather_faces
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.errors import InputError, raise_first
 from facealign_jax.files import replacing
@@ -21,8 +22,14 @@ from facealign_jax.geometry.metrics import (
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.methods.model import Model
 from facealign_jax.photos.align import align_many
+from facealign_jax.photos.cutouts import PathLike, as_model
 
 FAILURE_PERCENT = 8
+_NAMES = {
+    "inter-pupil distance": "nme_inter_pupil",
+    "outer eye corner distance": "nme_inter_ocular",
+    "face size": "nme_face_size",
+}
 
 log = logging.getLogger(__name__)
 
@@ -40,18 +47,44 @@ class Scores:
         self.subsets["full"] = np.ones(len(faces), bool)
 
     def figures(self, subset: str) -> dict[str, float]:
+        """Gives the subset's figures under the names of `labels`."""
         errors = {name: values[self.subsets[subset]] for name, values in self.errors.items()}
-        first, last = normalisers_for(self.scheme)[0], normalisers_for(self.scheme)[-1]
-        figures = {f"error, % of {name}": _by_face(values).mean() for name, values in errors.items()}
-        figures = {"faces": len(errors[first])} | figures
-        if inner := list(self.scheme.inner):
-            figures[f"{len(inner)}-point error, % of {first}"] = _by_face(errors[first][:, inner]).mean()
-        by_face = _by_face(errors[last])
-        figures[f"AUC to {FAILURE_PERCENT}% of {last}"] = area_under_ced(by_face, FAILURE_PERCENT)
-        figures[f"% of failures, over {FAILURE_PERCENT}% of {last}"] = (
-            100 * (by_face > FAILURE_PERCENT).mean()
+        first, last = (
+            errors[normalisers_for(self.scheme)[0]],
+            _by_face(errors[normalisers_for(self.scheme)[-1]]),
         )
+        figures = {"faces": len(first)} | {
+            _NAMES[name]: _by_face(values).mean() for name, values in errors.items()
+        }
+        if inner := list(self.scheme.inner):
+            figures["nme_inner"] = _by_face(first[:, inner]).mean()
+        figures |= {
+            "auc": area_under_ced(last, FAILURE_PERCENT),
+            "failure_rate": 100 * (last > FAILURE_PERCENT).mean(),
+        }
         return {name: float(value) for name, value in figures.items()}
+
+    def labels(self, metric: str = "NME") -> dict[str, str]:
+        """Says what each figure is."""
+        first, last = normalisers_for(self.scheme)[0], normalisers_for(self.scheme)[-1]
+        return {key: f"{metric}, % of {name}" for name, key in _NAMES.items()} | {
+            "faces": "faces",
+            "nme_inner": f"{len(self.scheme.inner)}-point {metric}, % of {first}",
+            "auc": f"AUC to {FAILURE_PERCENT}% of {last}",
+            "failure_rate": f"% of failures, over {FAILURE_PERCENT}% of {last}",
+        }
+
+
+def evaluate(model: Model | PathLike, data: Data) -> dict[str, float]:
+    """Scores a model on annotated faces, from their boxes. `nme` is the NME by the scheme's first normaliser.
+
+    Args:
+        model: A loaded model, or what `load` takes.
+        data: A `Dataset`, a data set's folder or list file, or a list of those.
+    """
+    scores = score(as_model(model), gather_faces(data, "test")[0])
+    figures = scores.figures("full")
+    return {"nme": figures[_NAMES[normalisers_for(scores.scheme)[0]]]} | figures
 
 
 def score(model: Model, faces: list[AnnotatedFace]) -> Scores:
@@ -78,12 +111,14 @@ def _by_face(errors: np.ndarray) -> np.ndarray:
 
 def format_table(scores: Scores) -> str:
     columns = {subset: scores.figures(subset) for subset in scores.subsets}
-    width = max(map(len, columns["full"]))
+    labels = scores.labels()
+    width = max(len(labels[name]) for name in columns["full"])
     lines = [" " * width + "".join(f"{subset:>13}" for subset in columns)]
     for name in columns["full"]:
-        digits = 0 if name == "faces" else 3 if name.startswith("AUC") else 2
+        digits = 0 if name == "faces" else 3 if name == "auc" else 2
         lines.append(
-            f"{name:<{width}}" + "".join(f"{column[name]:13.{digits}f}" for column in columns.values())
+            f"{labels[name]:<{width}}"
+            + "".join(f"{column[name]:13.{digits}f}" for column in columns.values())
         )
     return "\n".join(lines)
 
@@ -91,14 +126,16 @@ def format_table(scores: Scores) -> str:
 def write_report(scores: Scores, folder: Path) -> None:
     from matplotlib.figure import Figure  # slow to import, and needed only here
 
+    labels = scores.labels("error")
+    metrics = {
+        subset: {labels[name]: x for name, x in scores.figures(subset).items()} for subset in scores.subsets
+    }
     with replacing(folder / "metrics.json") as file:
-        file.write(
-            json.dumps({subset: scores.figures(subset) for subset in scores.subsets}, indent=2).encode()
-        )
-    panels = {f"mean error, % of {name}": errors for name, errors in scores.errors.items()}
+        file.write(json.dumps(metrics, indent=2).encode())
+    panels = {f"NME, % of {name}": errors for name, errors in scores.errors.items()}
     if inner := list(scores.scheme.inner):
         first = normalisers_for(scores.scheme)[0]
-        panels[f"{len(inner)}-point error, % of {first}"] = scores.errors[first][:, inner]
+        panels[f"{len(inner)}-point NME, % of {first}"] = scores.errors[first][:, inner]
     figure = Figure(figsize=(4.5 * len(panels), 4), layout="constrained")
     thresholds = np.linspace(0, 15, 301)
     for index, (label, errors) in enumerate(panels.items(), 1):

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from facealign_jax.batching.devices import map_rows
 from facealign_jax.datasets.faces import read_faces
 from facealign_jax.errors import InputError
 from facealign_jax.files import replacing
@@ -18,7 +19,6 @@ from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
 from facealign_jax.media.windows import box_size, cut_window
 from facealign_jax.methods.model import Model, predict
-from facealign_jax.methods.samples import map_rows
 
 Aligner = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -50,7 +50,7 @@ def measure(model: Model, dlib: Aligner, faces: Faces) -> Speed:
     if model.scheme.size != IBUG_68.size:
         raise InputError("only models with dlib's 68 points can be compared with it")
     ours = _jitted(model)
-    compile_seconds, _ = _timed(ours, faces.images[0], faces.boxes[0])
+    compile_seconds, _ = timed(ours, faces.images[0], faces.boxes[0])
     (ms, error), (dlib_ms, dlib_error) = _in_turns([ours, dlib], faces)
     costs: Any = jax.jit(predict).lower(model, faces.images[0], faces.boxes[0]).cost_analysis()
     megaflops = costs["flops"] / 1e6
@@ -76,7 +76,7 @@ def core_rates() -> tuple[float, float]:
     product, square, wide = jax.jit(jnp.matmul), jnp.ones((512, 512)), jnp.ones((2000, 2000))
 
     def seconds(left: jax.Array, right: jax.Array) -> float:
-        return min(_timed(lambda: np.asarray(product(left, right)))[0] for _ in range(20))
+        return min(timed(lambda: np.asarray(product(left, right)))[0] for _ in range(20))
 
     return 2 * 512**3 / 1e9 / seconds(square, square), wide.nbytes / 1e9 / seconds(wide, wide[0])
 
@@ -85,7 +85,7 @@ def plot(speeds: dict[str, Speed], path: Path) -> None:
     from matplotlib.figure import Figure  # slow to import, and needed only here
 
     figure = Figure(figsize=(6.5, 4), layout="constrained")
-    axes = figure.add_subplot(xlabel="time a face, over dlib's", ylabel="error, % of inter-pupil distance")
+    axes = figure.add_subplot(xlabel="time relative to dlib", ylabel="NME, % of inter-pupil distance")
     points = {name: (speed.ms / speed.dlib_ms, speed.error) for name, speed in speeds.items()}
     for name, point in (points | {"dlib": (1, next(iter(speeds.values())).dlib_error)}).items():
         axes.plot(*point, "ks" if name == "dlib" else "o", label=name)
@@ -102,7 +102,7 @@ def faces_to_time(data: Path, limit: int | None) -> Faces:
         raise InputError(f"{data}: dlib's predictor needs faces with 68 points")
     for index in np.linspace(0, len(faces) - 1, min(limit or len(faces), len(faces)), dtype=int):
         face = faces[index]
-        window = cut_window(face.still.read(), face.box, _IMAGE_PX, context=1.5)
+        window = cut_window(face.pixels(), face.box, _IMAGE_PX, context=1.5)
         rows.append((window.pixels, window.from_image(face.box), window.from_image(face.points)))
     return Faces(*map(np.stack, zip(*rows, strict=True)))
 
@@ -134,7 +134,8 @@ def _jitted(model: Model) -> Aligner:
     return lambda image, box: np.asarray(function(model, image, box).points)
 
 
-def _timed(function: Callable[..., np.ndarray], *arguments: np.ndarray) -> tuple[float, np.ndarray]:
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    """Calls the function, and gives the seconds that it took and its result."""
     started = time.perf_counter()
     result = function(*arguments)
     return time.perf_counter() - started, result
@@ -143,7 +144,7 @@ def _timed(function: Callable[..., np.ndarray], *arguments: np.ndarray) -> tuple
 def _in_turns(aligners: list[Aligner], faces: Faces) -> list[tuple[float, float]]:
     """Each aligner's median milliseconds and mean error, as they take turns on each face."""
     runs = [
-        [_timed(aligner, *face) for aligner in aligners]
+        [timed(aligner, *face) for aligner in aligners]
         for face in zip(faces.images, faces.boxes, strict=True)
     ]
     figures = []
@@ -157,4 +158,4 @@ def _in_turns(aligners: list[Aligner], faces: Faces) -> list[tuple[float, float]
 def _throughput(model: Model, faces: Faces) -> float:
     function = jax.jit(lambda model, *batch: map_rows(lambda face: predict(model, *face).points, batch))
     batch = [np.resize(values, (_BATCH, *values.shape[1:])) for values in (faces.images, faces.boxes)]
-    return _BATCH / min(_timed(lambda: np.asarray(function(model, *batch)))[0] for _ in range(6))
+    return _BATCH / min(timed(lambda: np.asarray(function(model, *batch)))[0] for _ in range(6))

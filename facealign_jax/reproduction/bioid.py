@@ -1,4 +1,4 @@
-"""The SRD paper's Figure 3: the 17-point error on BioID, from models trained on its own 20 points."""
+"""The SRD paper's Figure 3: the 17-point NME on BioID, from models trained on its own 20 points."""
 
 import dataclasses
 from pathlib import Path
@@ -28,9 +28,9 @@ def section(data: Path, workdir: Path, detector: Detector) -> Section:
     training, test = (
         _detected(part, detector) for part in (frames[:_TRAINING_FRAMES], frames[_TRAINING_FRAMES:])
     )
-    table: list[list[object]] = [["", "17-point error", *(f"% of faces within {bound}" for bound in _BOUNDS)]]
+    table: list[list[object]] = [["", "17-point NME", *(f"% of faces within {bound}" for bound in _BOUNDS)]]
     figure, thresholds = Figure(figsize=(6, 4), layout="constrained"), np.linspace(0, 15, 301)
-    axes = figure.add_subplot(xlabel="17-point error, % of inter-pupil distance", ylabel="share of faces")
+    axes = figure.add_subplot(xlabel="17-point NME, % of inter-pupil distance", ylabel="share of faces")
     for name in ("cfss", "srd", "osrd"):
         scores = score(trained_model(data, workdir, f"bioid_{name}", name, _BUDGET, training), test)
         errors = scores.errors["inter-pupil distance"][:, list(BIOID_20.inner)].mean(1)
@@ -50,9 +50,7 @@ def _detected(faces: list[AnnotatedFace], detector: Detector) -> list[AnnotatedF
     for face in faces:
         middle = face.points.mean(0)
         boxes = (
-            box
-            for box in detector(face.still.read(), 0.05)
-            if np.all((box[:2] < middle) & (middle < box[2:]))
+            box for box in detector(face.pixels(), 0.05) if np.all((box[:2] < middle) & (middle < box[2:]))
         )
         if (box := next(boxes, None)) is not None:
             found.append(dataclasses.replace(face, box=box.round()))

@@ -114,6 +114,6 @@ def _curves(lab: Lab, errors: Errors) -> Section:
         for name in ("sdm", "cfss", "practical"):
             by_face = errors[name][lab.subset(subset), -1][:, list(points)].mean(1)
             axes.plot(thresholds, cumulative_errors(by_face, thresholds), label=name)
-        axes.set(title=f"{subset}, {len(points)} points", xlabel="error", ylabel="share of faces")
+        axes.set(title=f"{subset}, {len(points)} points", xlabel="NME", ylabel="share of faces")
         axes.legend(loc="lower right")
     return Section("CFSS, Figure 3", "Cumulative error distributions.", figure=figure)

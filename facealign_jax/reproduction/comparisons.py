@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.stats
 
-CLAIM_COLUMNS = ("Claim", "Error", "Against", "Gain, % (95% interval)", "Verdict")
+CLAIM_COLUMNS = ("Claim", "NME", "Against", "Gain, % (95% interval)", "Verdict")
 
 _RESAMPLES = 2000
 
@@ -21,9 +22,13 @@ class Gain(NamedTuple):
 
 
 def paired_gain(errors: np.ndarray, baseline: np.ndarray) -> Gain:
-    faces = np.random.default_rng(0).integers(len(errors), size=(_RESAMPLES, len(errors)))
-    low, high = np.percentile(100 * (1 - errors[faces].mean(1) / baseline[faces].mean(1)), [2.5, 97.5])
-    return Gain(float(100 * (1 - errors.mean() / baseline.mean())), float(low), float(high))
+    def gain(errors: np.ndarray, baseline: np.ndarray, axis: int = -1) -> np.ndarray:
+        return 100 * (1 - errors.mean(axis) / baseline.mean(axis))
+
+    found = scipy.stats.bootstrap(
+        (errors, baseline), gain, n_resamples=_RESAMPLES, paired=True, method="percentile", random_state=0
+    )
+    return Gain(float(gain(errors, baseline)), *map(float, found.confidence_interval))
 
 
 def claim(text: str, errors: np.ndarray, baseline: np.ndarray, at_least: float = 0) -> tuple[str, ...]:

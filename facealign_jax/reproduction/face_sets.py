@@ -6,34 +6,34 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from facealign_jax.datasets.backdrops import pick_backdrop
+from facealign_jax.batching.devices import as_rows, into_batches, map_batches
+from facealign_jax.datasets.backgrounds import pick_background
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX, canvas_frame, draw_canvas
 from facealign_jax.geometry.occluders import paste_occluder
 from facealign_jax.photos.cutouts import cut_out
 from facealign_jax.threads import map_ahead
-from facealign_jax.training.devices import map_batches
 
 CANVAS_BOX = ((CANVAS_PX - 1 + BOX_PX * np.array([-1, -1, 1, 1])) / 2).astype(np.float32)
 YAW_BINS = (0, 4, 8, 13, 90)
 
 
 class FaceSet(NamedTuple):
-    """Each canvas shows its face in `CANVAS_BOX`. A backdrop is a face-free part of its photo, or made up."""
+    """Each canvas shows its face in `CANVAS_BOX`. A background is a face-free part of its photo, or made up."""
 
     canvases: np.ndarray
     truth: np.ndarray
-    backdrops: np.ndarray
+    backgrounds: np.ndarray
 
 
 def face_set(faces: list[AnnotatedFace], seed: int = 0) -> FaceSet:
     def row(index: int) -> tuple[np.ndarray, ...]:
-        face, image = faces[index], faces[index].still.read()
+        face, image = faces[index], faces[index].pixels()
         window = cut_out(image, face.box).window
         canvas, truth = _canvas(window.pixels, window.from_image(face.box), window.from_image(face.points))
-        backdrop = pick_backdrop(np.random.default_rng([seed, index]), image, [extent(face.points)], [])
-        return np.asarray(canvas).round().astype(np.uint8), truth, backdrop
+        background = pick_background(np.random.default_rng([seed, index]), image, [extent(face.points)], [])
+        return np.asarray(canvas).round().astype(np.uint8), truth, background
 
     return FaceSet(*map(np.stack, zip(*map_ahead(row, range(len(faces))), strict=True)))
 
@@ -42,7 +42,7 @@ def with_occluders(faces: FaceSet, seed: int = 0) -> FaceSet:
     keys = jax.random.split(jax.random.key(seed), len(faces.truth))
     paste = jax.jit(jax.vmap(paste_occluder, (0, 0, 0, 0, None)))
     return faces._replace(
-        canvases=np.asarray(paste(keys, faces.canvases, faces.backdrops, faces.truth, 1.0)[0])
+        canvases=np.asarray(paste(keys, faces.canvases, faces.backgrounds, faces.truth, 1.0)[0])
     )
 
 
@@ -57,12 +57,10 @@ def balanced_by_view(yaws: np.ndarray, most_a_bin: int) -> np.ndarray:
     return np.sort(np.concatenate([rng.choice(indices, count, replace=False) for indices in members]))
 
 
-def map_faces(function: Callable[..., Any], params: tuple[Any, ...], **columns: np.ndarray) -> Any:
-    """`function(*params, **row)` for each row of the columns, on all devices."""
-    count, size = len(next(iter(columns.values()))), 32 * jax.local_device_count()
-    rows = (np.arange(start, start + size) % count for start in range(0, count, size))
-    batches = ({name: column[indices] for name, column in columns.items()} for indices in rows)
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *map_batches(function, params, batches))
+def map_faces(function: Callable[[Any, Any], Any], params: Any, rows: np.ndarray) -> np.ndarray:
+    """Applies `function(params, batch)` to the rows, on all devices."""
+    batches = (batch for batch, _ in into_batches(rows, 32))
+    return np.concatenate(list(map(as_rows, map_batches(function, params, batches))))[: len(rows)]
 
 
 @jax.jit

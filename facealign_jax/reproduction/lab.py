@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.datasets.dataset import Subset
 from facealign_jax.datasets.faces import AnnotatedFace, read_faces
 from facealign_jax.datasets.tables import read_table
 from facealign_jax.errors import InputError
@@ -50,7 +52,7 @@ class Lab:
         path = self.workdir / "errors" / f"{name}{'.pasted' * pasted}.npy"
         if not path.exists():
             faces = self.pasted if pasted else self.clear
-            shapes = map_faces(_stage_shapes, (model,), canvas=faces.canvases)
+            shapes = map_faces(_stage_shapes, model, faces.canvases)
             with replacing(path) as file:
                 np.save(file, point_errors(shapes, faces.truth[:, None], IBUG_68, "inter-pupil distance"))
         return np.load(path)
@@ -87,8 +89,10 @@ def trained_model(
         return saved
     log.warning("training %s", name)
     jax.clear_caches()  # or dozens of runs' programs would pile up in memory
-    return load(train(settings, data, folder, cache=workdir / "cache", only=faces))
+    train(settings, Subset(data, faces) if faces else data, folder, cache=workdir / "cache")
+    return load(folder / MODEL_FILE)
 
 
-def _stage_shapes(model: Model, *, canvas: jax.Array) -> jax.Array:
+@per_sample
+def _stage_shapes(model: Model, canvas: jax.Array) -> jax.Array:
     return jax.numpy.stack([stage["shape"] for stage in trace(model, canvas, CANVAS_BOX)])

@@ -1,66 +1,114 @@
-"""The dictionary half of `min_{D, C} ‖X − C D‖² + λ ‖C‖₁` with atoms (rows of D) of norm at most 1.
+"""Dictionary learning: `min_{D, C} ‖X − C D‖² + λ ‖C‖₁`, with atoms (the rows of D) of norm at most 1.
 
-The steps need only sums over the signals, so the signals may stream by on any number of devices.
+The atoms' update needs only sums over the signals, so those may lie on any number of devices.
 """
-
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from facealign_jax.solvers.ridge import solve_regularised
+from facealign_jax.batching.columns import repeat
+from facealign_jax.platforms import exact
+from facealign_jax.solvers.linear_regression import solve_regularised
+from facealign_jax.solvers.signals import Signals, code_moments
+from facealign_jax.solvers.sparse_coding import Atoms, sparse_codes
 
-Atoms = Float[Array, "atoms values"]
-
-
-class CodeSums(NamedTuple):
-    """`Cᵀ C` and `Cᵀ X`."""
-
-    cc: Float[Array, "atoms atoms"]
-    cx: Float[Array, "atoms values"]
+# An atom with less than this share of the mean atom's use counts as unused.
+_UNUSED = 1e-4
 
 
-def code_sums(
-    codes: Float[Array, "rows atoms"], signals: Float[Array, "rows values"], weight: Float[Array, " rows"]
-) -> CodeSums:
-    weighted = codes * weight[:, None]
-    return CodeSums(weighted.T @ codes, weighted.T @ signals)
+def learn_dictionary(
+    key: PRNGKeyArray,
+    atoms: Atoms,
+    signals: Signals,
+    l1: ArrayLike,
+    passes: int = 10,
+    axis_name: str | None = None,
+    *,
+    weights: Float[Array, " rows"] | None = None,
+    fixed: Float[Array, "fixed values"] | None = None,
+    iterations: int = 50,
+) -> tuple[Atoms, Float[Array, "rows codes"]]:
+    """Codes the signals and updates the atoms in turn (Mairal et al., 2009), and returns both.
+
+    Args:
+        key: For replacing unused atoms. It must be the same on every device.
+        atoms: The dictionary to start from.
+        signals: X.
+        l1: λ.
+        passes: How often the atoms are updated.
+        axis_name: The mapped axis over which the signals are divided, if any.
+        weights: One a signal. A row that only pads a batch has 0.
+        fixed: Further atoms, which help to code and don't change. Their codes come first.
+        iterations: The lasso's steps.
+    """
+
+    def code(atoms: Atoms) -> Array:
+        return sparse_codes(
+            atoms if fixed is None else jnp.concatenate([fixed, atoms]), signals, l1, iterations
+        )
+
+    def one_pass(index: Array, atoms: Atoms) -> Atoms:
+        cc, cx = code_moments(code(atoms), signals, weights, axis_name)
+        # A replacement needs another pass to settle.
+        return _update(jax.random.fold_in(key, index), atoms, fixed, cc, cx, index < passes - 1)
+
+    atoms = repeat(passes, one_pass, atoms, signals)
+    return atoms, code(atoms)
 
 
+def least_squares(
+    codes: Float[Array, "rows codes"],
+    signals: Signals,
+    axis_name: str | None = None,
+    *,
+    weights: Float[Array, " rows"] | None = None,
+    ridge: ArrayLike = 1e-4,
+    atoms: int | None = None,
+) -> Atoms:
+    """Finds `X / C`, the unconstrained atoms that best rebuild the signals from the first `atoms` codes."""
+    cc, cx = code_moments(codes, signals, weights, axis_name)
+    return solve_regularised(cc[:atoms, :atoms], cx[:atoms], ridge)
+
+
+def random_atoms(key: PRNGKeyArray, count: int, length: int) -> Atoms:
+    """Draws atoms of norm 1."""
+    return unit_atoms(jax.random.normal(key, (count, length)))
+
+
+@jax.jit
+def unit_atoms(atoms: Atoms) -> Atoms:
+    """Scales atoms to norm 1. Codes make up for a shorter atom, but pay the penalty for it."""
+    return atoms * jax.lax.rsqrt(jnp.sum(atoms**2, axis=1, keepdims=True) + 1e-24)
+
+
+@jax.jit
 def into_unit_ball(atoms: Array) -> Array:
     """Shortens the atoms whose norm is above 1."""
     return atoms * jax.lax.rsqrt(jnp.maximum(jnp.sum(atoms**2, axis=-1, keepdims=True), 1))
 
 
-def random_atoms(key: PRNGKeyArray, count: int, length: int) -> Atoms:
-    atoms = jax.random.normal(key, (count, length))
-    return atoms / jnp.linalg.norm(atoms, axis=1, keepdims=True)
-
-
-def least_squares_atoms(sums: CodeSums, strength: float = 1e-4) -> Atoms:
-    """The papers' `X / C`: the atoms that best rebuild the signals from fixed codes, unconstrained."""
-    return solve_regularised(sums.cc, sums.cx, strength)
-
-
 @jax.jit
-def update_atoms(atoms: Atoms, sums: CodeSums) -> Atoms:
+@exact
+def _update(
+    key: PRNGKeyArray, atoms: Atoms, fixed: Array | None, cc: Array, cx: Array, replace: ArrayLike
+) -> Atoms:
     """Minimises `‖X − C D‖²` over one atom at a time within the unit ball, in three sweeps."""
+    if fixed is not None:
+        free = slice(len(fixed), None)
+        cc, cx = cc[free, free], cx[free] - cc[free, : len(fixed)] @ fixed
 
-    def update(step: Array, atoms: Atoms) -> Atoms:
+    def update_one(step: Array, atoms: Atoms) -> Atoms:
         j = step % len(atoms)
-        descent = (sums.cx[j] - sums.cc[j] @ atoms) / (sums.cc[j, j] + 1e-12)
-        return atoms.at[j].set(into_unit_ball(atoms[j] + descent))
+        return atoms.at[j].set(into_unit_ball(atoms[j] + (cx[j] - cc[j] @ atoms) / (cc[j, j] + 1e-12)))
 
-    return jax.lax.fori_loop(0, 3 * len(atoms), update, atoms)
+    atoms = jax.lax.fori_loop(0, 3 * len(atoms), update_one, atoms)
+    return jnp.where(replace, _replace_unused(key, atoms, jnp.diag(cc)), atoms)
 
 
-@jax.jit
-def replace_unused(key: PRNGKeyArray, atoms: Atoms, sums: CodeSums) -> Atoms:
+def _replace_unused(key: PRNGKeyArray, atoms: Atoms, usage: Float[Array, " atoms"]) -> Atoms:
     """Moves each atom that the codes all but ignore next to a busy one, to share its signals."""
-    usage = jnp.diag(sums.cc)
-    unused = usage <= 1e-4 * usage.mean()
     pick, nudge = jax.random.split(key)
     busy = jax.random.categorical(pick, jnp.log(usage + 1e-20), shape=usage.shape)
-    fresh = atoms[busy] + 0.3 * random_atoms(nudge, *atoms.shape)
-    return jnp.where(unused[:, None], fresh / jnp.linalg.norm(fresh, axis=1, keepdims=True), atoms)
+    fresh = unit_atoms(atoms[busy] + 0.3 * random_atoms(nudge, *atoms.shape))
+    return jnp.where((usage <= _UNUSED * usage.mean())[:, None], fresh, atoms)

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from facealign_jax.platforms import exact
+
 Weights = Float[Array, " vertices"]
 Affinity = Float[Array, "vertices vertices"]
 
@@ -19,6 +21,7 @@ def affinity(vertices: Float[Array, "vertices values"], beta: ArrayLike) -> Affi
     )
 
 
+@exact
 def replicator_step(weights: Weights, affinities: Affinity) -> Weights:
     """Eq. 6. Where no vertex supports another, the quotient is 0 / 0, and the weights stay."""
     votes = weights * (affinities @ weights)
@@ -28,5 +31,5 @@ def replicator_step(weights: Weights, affinities: Affinity) -> Weights:
 
 def dominant_set(affinities: Affinity, iterations: int) -> Weights:
     """Eq. 5: climbs `wᵀ A w` on the simplex, from equal weights."""
-    equal = jnp.full(len(affinities), 1 / len(affinities), affinities.dtype)
+    equal = jnp.full_like(affinities[0], 1 / len(affinities))  # under `shard_map`, it varies as they do
     return jax.lax.fori_loop(0, iterations, lambda _, weights: replicator_step(weights, affinities), equal)

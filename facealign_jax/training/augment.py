@@ -5,15 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from facealign_jax.fusion import stored
-from facealign_jax.geometry.canvas import CANVAS_PX, Canvas, canvas_frame, place_in_box
-from facealign_jax.geometry.crops import Grey, bilinear, pixel_grid
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.geometry.canvas import CANVAS_PX, canvas_frame, place_in_box
+from facealign_jax.geometry.crops import pixel_grid
 from facealign_jax.geometry.occluders import paste_occluder
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.similarity import Box, Points, Shape, box_frame, extent, similarity
-from facealign_jax.methods.samples import Columns, sample_key
-from facealign_jax.pytrees import settings
-from facealign_jax.training.damage import DAMAGE
+from facealign_jax.kernels import sample_image
+from facealign_jax.methods.samples import Sample, sample_key
+from facealign_jax.platforms import exact
+from facealign_jax.pytrees import batch, settings
+from facealign_jax.training.photometric import PHOTOMETRIC
 
 # Apart from the stages' numbers, which are the purposes of the methods' own keys.
 _KEY_PURPOSE = 1000
@@ -43,44 +45,64 @@ class Augmentation:
     occluders: float
 
 
-def make_sample(
-    how: Augmentation,
-    scheme: Scheme,
-    mean_shape: Shape,
-    *,
-    patch: Grey,
-    points: Shape,
-    box: Box,
-    backdrop: Canvas,
-    copy: Array,
-    seed: Array,
-) -> Columns:
-    """The `canvas`, `truth`, `shape` and `hidden` columns. Copy 0 is the face as it is."""
-    keys = jax.random.split(sample_key(seed, _KEY_PURPOSE), 7)
-    strength = (copy > 0).astype(jnp.float32)
-    to_patch = box_frame(extent(points))
-    shape, own_box = to_patch.inverse()(points), to_patch.inverse()(box.reshape(2, 2)).ravel()
+@batch
+class CachedFace:
+    """A face's `patch`, with its `points` and `box` there. The other fields are as in a `Sample`."""
+
+    patch: Array
+    points: Array
+    box: Array
+    background: Array
+    labelled: Array
+    covered: Array
+    face: Array
+    source: Array
+    copy: Array
+    seed: Array
+    weight: Array
+
+
+@per_sample
+def augment(how: Augmentation, scheme: Scheme, mean_shape: Shape, face: CachedFace) -> Sample:
+    """Makes the sample that the face's `copy` and `seed` stand for. Copy 0 is the face as it is."""
+    keys = jax.random.split(sample_key(face.seed, _KEY_PURPOSE), 7)
+    strength = (face.copy > 0).astype(jnp.float32)
+    to_patch = box_frame(extent(face.points))
+    shape, own_box = to_patch.inverse()(face.points), to_patch.inverse()(face.box.reshape(2, 2)).ravel()
 
     # From here on, coordinates are in units of the face's size, around its middle.
-    mirrored = (copy % 2 == 1) & how.mirror & bool(scheme.mirror)
+    mirrored = (face.copy % 2 == 1) & how.mirror & bool(scheme.mirror)
+    order = jnp.where(mirrored, np.array(scheme.mirror or range(scheme.size)), np.arange(scheme.size))
     deform = _Deformation(keys[0], strength * how.roll, strength * how.warp, mirrored, shape)
-    moved = deform.forward(shape)
-    moved = jnp.where(mirrored, moved[np.array(scheme.mirror or range(scheme.size))], moved)
-    miss = own_box - extent(shape)
+    moved, miss = deform.forward(shape)[order], own_box - extent(shape)
     miss = jnp.where(mirrored, miss[np.array([2, 1, 0, 3])] * np.array([-1, 1, -1, 1], np.float32), miss)
     frame = canvas_frame(_jitter_box(keys[1], extent(moved) + miss, how, strength))
 
     # The warp is smooth, so it is worked out on a coarse grid and interpolated.
     nodes = to_patch(deform.backward(frame(pixel_grid(_NODES) * _NODE_SPACING)))
-    x, y = (_TO_PIXELS @ nodes[..., axis] @ _TO_PIXELS.T for axis in (0, 1))
-    canvas = bilinear(stored(patch.astype(jnp.float32)), x, y)
-    truth = frame.inverse()(moved)
-    canvas, hidden = paste_occluder(keys[2], canvas, backdrop, truth, strength * how.occluders)
-    for key, name in zip(keys[3:], DAMAGE, strict=True):
+    canvas, truth = sample_image(face.patch, *_at_pixels(nodes)), frame.inverse()(moved)
+    canvas, pasted = paste_occluder(keys[2], canvas, face.background, truth, strength * how.occluders)
+    for key, name in zip(keys[3:], PHOTOMETRIC, strict=True):
         if amount := getattr(how, name):
-            canvas = DAMAGE[name](key, canvas, strength * amount)
-    canvas = jnp.round(jnp.maximum(canvas, 0) * (255 / jnp.maximum(canvas.max(), 1))).astype(jnp.uint8)
-    return {"canvas": canvas, "truth": truth, "shape": place_in_box(mean_shape), "hidden": hidden}
+            canvas = PHOTOMETRIC[name](key, canvas, strength * amount)
+    return Sample(
+        canvas=jnp.round(jnp.maximum(canvas, 0) * (255 / jnp.maximum(canvas.max(), 1))).astype(jnp.uint8),
+        background=face.background,
+        truth=truth,
+        labelled=face.labelled[order],
+        covered=face.covered[order] | pasted,
+        shape=place_in_box(mean_shape),
+        face=face.face,
+        source=face.source,
+        copy=face.copy,
+        seed=face.seed,
+        weight=face.weight,
+    )
+
+
+@exact
+def _at_pixels(nodes: Array) -> list[Array]:
+    return [_TO_PIXELS @ nodes[..., axis] @ _TO_PIXELS.T for axis in (0, 1)]
 
 
 class _Deformation:
@@ -98,13 +120,13 @@ class _Deformation:
         self.pushes = warp * sizes * jax.random.truncated_normal(push, -2, 2, sizes.shape)
 
     def backward(self, points: Points) -> Points:
-        """Where in the original face each augmented point comes from."""
+        """Finds where in the original face each augmented point comes from."""
         x, y = jnp.moveaxis(self.roll.inverse()(points), -1, 0)
         dx, dy = self._flow(x * self.side, y)
         return jnp.stack([x * self.side + dx, y + dy], axis=-1)
 
     def forward(self, shape: Shape) -> Shape:
-        """The inverse of `backward`, by fixed-point iteration."""
+        """Inverts `backward`, by fixed-point iteration."""
         x, y = jax.lax.fori_loop(0, 20, lambda _, guess: shape - jnp.stack(self._flow(*guess.T), -1), shape).T
         return self.roll(jnp.stack([x * self.side, y], axis=-1))
 

@@ -9,13 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from facealign_jax.methods.encoder import evenly
-from facealign_jax.methods.regression import as_rows, pair_moments
-from facealign_jax.methods.samples import Split
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.geometry.procrustes import Shapes
+from facealign_jax.geometry.schemes import Masks
+from facealign_jax.methods.encoder import Encoder, evenly
+from facealign_jax.methods.regression import Pairs, pair_moments, pairs_at_estimate
+from facealign_jax.methods.samples import Sample
+from facealign_jax.platforms import exact
 from facealign_jax.pytrees import record, static
-from facealign_jax.solvers.moments import Moments
-from facealign_jax.solvers.pca import principal_axes
-from facealign_jax.solvers.ridge import ridge
+from facealign_jax.solvers.linear_regression import ridge
+from facealign_jax.solvers.statistics import Moments, moments, principal_axes, weighted_sum
 
 Flat = Float[Array, " values"]
 FlatShapes = Float[Array, "shapes values"]
@@ -75,6 +78,7 @@ class Posterior:
     prior: AdjustmentPrior
     likelihood: PartLikelihood
 
+    @exact
     def __call__(self, centre: Flat, appearance: Array) -> LogProbabilities:
         return self.prior(centre) + self.likelihood(centre, appearance)
 
@@ -92,38 +96,61 @@ class Neighbourhood:
         return jnp.where(distances <= radius, 0, -1e4)
 
 
-def fit_posterior(shapes: FlatShapes, masks: np.ndarray, described: int, pairs: Split) -> Posterior:
-    """Step 14 of Algorithm 1, from the pairs `(φ(x̄), x* − x̄)`. `masks` says which points each part holds."""
-    estimator = fit_part_estimator(masks, described, pairs.train.sum(pair_moments, 0.0))
-    count, adjustments, _ = pairs.train.sum(_squares, estimator)
-    variances, axes = principal_axes(adjustments / count, _PRIOR_AXES)
+@exact
+def fit_posterior(
+    shapes: Shapes,
+    encoder: Encoder,
+    masks: Masks,
+    train: Sample,
+    validation: Sample,
+    axis_name: str | None = None,
+) -> Posterior:
+    """Line 14 of Algorithm 1: learns P over `shapes`, from samples whose `shape` is their sub-region's centre.
+
+    `masks` says which points each part holds. The parts' variances come from `validation`, since the
+    estimator is too sure of its own training faces.
+    """
+    pairs, held_out = (pairs_at_estimate(encoder, 0.0, samples) for samples in (train, validation))
+    estimator = fit_part_estimator(masks, len(encoder.centre), pair_moments(pairs, axis_name=axis_name))
+    adjustments = moments(pairs.displacement, pairs.displacement, pairs.weight, axis_name=axis_name)
+    variances, axes = principal_axes(adjustments.xx / adjustments.mass, _PRIOR_AXES)
     whitening = axes * jax.lax.rsqrt(variances + 1e-6)[None]
-    # The estimator is too sure of its own training faces.
-    count, _, misses = pairs.validation.sum(_squares, estimator)
-    likelihood = PartLikelihood(estimator, 1 / (misses / count + 1e-6), shapes @ estimator.parts)
-    return Posterior(AdjustmentPrior(whitening, shapes @ whitening), likelihood)
+    sums = weighted_sum(_one_and_squared_misses(estimator, held_out), held_out.weight, axis_name=axis_name)
+    flat = shapes.reshape(len(shapes), -1)
+    likelihood = PartLikelihood(estimator, 1 / (sums[1:] / sums[0] + 1e-6), flat @ estimator.parts)
+    return Posterior(AdjustmentPrior(whitening, flat @ whitening), likelihood)
 
 
-def fit_part_estimator(masks: np.ndarray, described: int, sums: Moments) -> PartEstimator:
-    """One ridge regression a part, from its own landmarks' blocks to their mean displacement."""
-    count, x, y, xx, xy = map(np.asarray, sums)
-    block = len(x) // described
+def fit_part_estimator(masks: Masks, described: int, sums: Moments) -> PartEstimator:
+    """Solves one ridge regression a part, from its own landmarks' blocks to their mean displacement."""
     parts = np.kron((masks / masks.sum(1, keepdims=True)).T, np.eye(2)).astype(np.float32)
-    weights, bias = np.zeros((described, 2, block), np.float32), []
-    for mask, offset in zip(masks, np.split(parts, len(masks), axis=1), strict=True):
-        seen = mask[evenly(len(mask), described)]
-        own = np.flatnonzero(np.repeat(seen, block))
-        own_sums = (count, x[own], y @ offset, xx[np.ix_(own, own)], xy[own] @ offset)
-        regressor = ridge(Moments(*map(jnp.asarray, own_sums)), _PART_RIDGE)
-        # `parts` averages over the part's points where the regressor sums.
-        weights[seen] = mask.sum() * np.asarray(regressor.weights).reshape(-1, block, 2).swapaxes(1, 2)
-        bias.append(regressor.bias)
-    return PartEstimator(jnp.asarray(parts), jnp.asarray(weights), jnp.concatenate(bias))
+    seen = np.repeat(masks[:, evenly(masks.shape[1], described)], len(sums.x) // described, axis=1)
+    # Each part's own inputs, padded to one length with inputs that count as zero.
+    inputs = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(1).max()]
+    own = np.take_along_axis(seen, inputs, axis=1).astype(np.float32)
+    weights, bias = _part_ridges(sums, inputs, own, np.stack(np.split(parts, len(masks), axis=1)))
+    # `parts` averages over a part's points, where its regressor sums.
+    by_input = jnp.sum(weights * masks.sum(1, dtype=np.float32)[:, None, None], axis=0)
+    return PartEstimator(jnp.asarray(parts), by_input.reshape(described, -1, 2).swapaxes(1, 2), bias.ravel())
 
 
-def _squares(
-    estimator: PartEstimator, *, appearance: Array, displacement: Array, weight: Array
-) -> tuple[Array, Array, Array]:
-    adjustments = as_rows(displacement)
-    misses = adjustments @ estimator.parts - jax.vmap(estimator)(as_rows(appearance))
-    return weight.sum(), (adjustments.T * weight[None]) @ adjustments, weight @ misses**2
+@jax.jit
+@exact
+def _part_ridges(sums: Moments, *by_part: np.ndarray) -> tuple[Array, Array]:
+    def solve(part: tuple[Array, ...]) -> tuple[Array, Array]:
+        inputs, own, offset = part
+        xx, xy = (
+            sums.xx[jnp.ix_(inputs, inputs)] * jnp.outer(own, own),
+            own[:, None] * sums.xy[inputs] @ offset,
+        )
+        own_sums = Moments(sums.mass, own * sums.x[inputs], sums.y @ offset, xx, xy)
+        regressor = ridge(own_sums, _PART_RIDGE * len(own) / jnp.maximum(own.sum(), 1))
+        return jnp.zeros((len(sums.x), 2), xy.dtype).at[inputs].set(regressor.weights), regressor.bias
+
+    return jax.lax.map(solve, by_part)
+
+
+@per_sample
+@exact
+def _one_and_squared_misses(estimator: PartEstimator, pair: Pairs) -> Array:
+    return jnp.insert((pair.displacement @ estimator.parts - estimator(pair.appearance)) ** 2, 0, 1)

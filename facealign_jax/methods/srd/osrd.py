@@ -1,8 +1,8 @@
-"""OSRD: Algorithm 2, and the reading of hidden points from its occlusion codes."""
+"""OSRD as a cascade: each stage takes the seven steps, and the occlusion codes tell which points are covered."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,141 +10,126 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.config_keys import COUNT, Keys, Number
 from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.occluders import paste_occluder
 from facealign_jax.geometry.similarity import Shape
-from facealign_jax.methods.cascade import Alignment, fit_stages, run_stages
-from facealign_jax.methods.classifier import fit_classifier
-from facealign_jax.methods.cross_fitting import CrossFitted, cross_fit
-from facealign_jax.methods.encoder import Encoder, fit_encoder
-from facealign_jax.methods.regression import pairs_at_estimate
-from facealign_jax.methods.samples import Columns, Folds, Job, Samples, Split, sample_key
-from facealign_jax.methods.srd.dictionaries import Learner, Space
+from facealign_jax.layers import Linear
+from facealign_jax.methods.cascade import Alignment, Cascade, Results, Task, run_stages
+from facealign_jax.methods.classifier import Examples, fit_classifier
+from facealign_jax.methods.cross_fitting import CrossFitted
+from facealign_jax.methods.regression import Pairs, pairs_at_estimate
+from facealign_jax.methods.samples import Sample, Split, first_copies, sample_key
+from facealign_jax.methods.srd.algorithms import seven_steps
 from facealign_jax.methods.srd.patterns import Patterns, occlusion_patterns
-from facealign_jax.methods.srd.srd import Dictionary, first_three_steps, unit_atoms, until_converged
+from facealign_jax.methods.srd.srd import (
+    DICTIONARY_KEYS,
+    cross_fit_standardised,
+    solver_arguments,
+    stage_key,
+    until_converged,
+)
 from facealign_jax.methods.srd.stage import RelationalStage
+from facealign_jax.methods.srd.standardising import Standardiser
 from facealign_jax.pytrees import record, static
-from facealign_jax.solvers.dictionary import Atoms, random_atoms
-from facealign_jax.solvers.moments import Moments
-from facealign_jax.solvers.ridge import Linear
 
 # Purposes of a sample's keys, beyond the stages' numbers.
 _PATTERN, _OCCLUDER = 101, 102
+# The share of the clear samples that get an occluder when the occlusion head is fitted.
+_PASTED_SHARE = 0.6
+
+
+class _Sets(NamedTuple):
+    """The paper's X, Y and Z."""
+
+    clear: Pairs
+    occluders: Pairs
+    occluded: Pairs
 
 
 @record
-class Osrd:
-    """`hidden_log_odds` reads the occlusion codes of the last `stages_read` stages, which `refine` runs too."""
+class Osrd(Cascade):
+    """`occlusion_head` reads the occlusion codes of the last `stages_read` stages, which `refine` runs too."""
+
+    KEYS: ClassVar[Keys] = {**DICTIONARY_KEYS, "occlusion_atoms": COUNT, "occluded_share": Number()}
 
     stages: tuple[RelationalStage, ...]
-    hidden_log_odds: Linear
+    occlusion_head: Linear
     stages_read: int = static()
 
+    def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int = 0) -> Alignment:
+        result = run_stages(self.stages[first_stage:], canvas, shape, key)
+        logits = self.occlusion_head(_evidence(result.stages[-self.stages_read :]))
+        return result._replace(occlusion=jax.nn.sigmoid(logits))
 
-def predict(osrd: Osrd, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int) -> Alignment:
-    result = run_stages(osrd.stages[first_stage:], canvas, shape, key)
-    return result._replace(
-        occlusion=jax.nn.sigmoid(osrd.hidden_log_odds(_evidence(result, osrd.stages_read)))
-    )
+    @classmethod
+    def fit_stage(cls, task: Task, settings: ConfigDict, data: Split[Sample]) -> CrossFitted[RelationalStage]:
+        config, patterns, encoder = task.config, _patterns(task), task.fit_encoder(settings, data.train)
+        pairs = functools.partial(pairs_at_estimate, encoder, settings.robustness)
 
+        def three_sets(samples: Sample) -> _Sets:
+            clear, occluders = pairs(samples), pairs(dataclasses.replace(samples, canvas=samples.background))
+            spliced = _splice_rows(patterns, (samples.seed, clear.appearance, occluders.appearance))
+            return _Sets(clear, first_copies(occluders, 2), dataclasses.replace(clear, appearance=spliced))
 
-def fit(job: Job) -> Osrd:
-    config = job.config
-    patterns = occlusion_patterns(job.scheme, np.asarray(job.mean_shape), config.occluded_share)
+        def fit(sets: _Sets, standardiser: Standardiser) -> RelationalStage:
+            steps = functools.partial(
+                seven_steps,
+                occluders=standardiser.appearances(sets.occluders.appearance),
+                occluded=standardiser.appearances(sets.occluded.appearance),
+                patterns=patterns.elemental,
+                occlusion_atoms=config.occlusion_atoms,
+                occluder_weights=sets.occluders.weight,
+                **solver_arguments(config, standardiser, sets.clear),
+            )
+            dictionary = until_converged(steps, stage_key(config, settings), config, standardiser, validation)
+            return standardiser.stage(config, encoder, dictionary, len(patterns.elemental))
 
-    def fit_stage(settings: ConfigDict, data: Split) -> CrossFitted[RelationalStage]:
-        encoder = fit_encoder(job, settings, data.train)
-        pairs = data.map(pairs_at_estimate, encoder)
+        folds, validation = list(map(three_sets, data.folds)), pairs(data.validation)
+        return cross_fit_standardised(fit, folds, [sets.occluded for sets in folds], settings.whitening)
 
-        def learn(partial: Folds, sums: Moments) -> Dictionary:
-            clear, full = (partial.rename(column, "appearance") for column in ("clear", "occluder"))
-            rounds = seven_steps(Learner(config, settings, partial, sums), patterns, clear, full, partial)
-            return until_converged(rounds, config.rounds, pairs.validation)
+    @classmethod
+    def advance(cls, task: Task, stage: RelationalStage, number: Array, samples: Sample) -> Array:
+        return _move_occluded(_patterns(task), stage, samples)
 
-        dictionaries = cross_fit(
-            learn, pairs.train.map(_occluded_pairs, encoder, patterns), settings.robustness
-        )
-        return dictionaries.map(
-            lambda dictionary: RelationalStage(encoder, *dictionary, len(patterns.elemental))
-        )
-
-    stages = fit_stages(job, fit_stage, job.data, functools.partial(_advance, patterns))
-    unread = Osrd(
-        stages, Linear(jnp.zeros((0, 0)), jnp.zeros(0)), max(1, len(stages) - config.refine_from + 1)
-    )
-    examples = job.data.first_copies(6)
-    reader = job.journal.remember(
-        "occlusion", lambda: fit_classifier(examples.map(_occluded_example, unread), 0.01)
-    )
-    return dataclasses.replace(unread, hidden_log_odds=reader)
-
-
-def seven_steps(
-    learner: Learner, patterns: Patterns, clear: Samples, full: Samples, partial: Samples
-) -> Iterator[Dictionary]:
-    """Lines 5 to 13, round after round. The three sets are the paper's X, Y and Z."""
-    config, space, shape_atoms = learner.config, learner.appearance, None
-    occluder_atoms = random_atoms(learner.next_key(), config.occlusion_atoms, len(space.scaling))
-    while True:
-        atoms = first_three_steps(learner, clear, shape_atoms)
-        occluder_atoms = learner.learn(
-            full.first_copies(2), space, occluder_atoms, config.shape_passes, atoms
-        )  # step 4
-        occlusion_atoms = expand_to_blocks(space, occluder_atoms, patterns)  # step 5
-        coder = learner.coder(space, jnp.concatenate([atoms, occlusion_atoms]))
-        shape_atoms = learner.shape_atoms(partial, coder)  # steps 6 and 7
-        yield coder, shape_atoms
+    @classmethod
+    def assemble(cls, task: Task, stages: tuple[RelationalStage, ...], data: Split[Sample]) -> Self:
+        stages_read = max(1, len(stages) - task.config.refine_from + 1)
+        examples = data.first_copies(6).map(functools.partial(_occlusion_examples, stages, stages_read))
+        return cls(stages, fit_classifier(examples, strength=0.01), stages_read)
 
 
-def expand_to_blocks(space: Space, occluder_atoms: Atoms, patterns: Patterns) -> Atoms:
-    """`D_o`: each atom of `D_b` under each elemental pattern, zero for the landmarks outside it."""
-    count, length = occluder_atoms.shape
-    by_landmark = space.unscale(occluder_atoms).reshape(1, count, patterns.elemental.shape[1], -1)
-    return unit_atoms(
-        (by_landmark * patterns.elemental[:, None, :, None]).reshape(-1, length) @ space.scaling
-    )
+def _patterns(task: Task) -> Patterns:
+    return occlusion_patterns(task.scheme, np.asarray(task.mean_shape), task.config.occluded_share)
 
 
-def _occluded_pairs(
-    encoder: Encoder, patterns: Patterns, *, appearance: Array, backdrop: Array, shape: Array, seed: Array
-) -> Columns:
-    """The same shape's appearance in X as `clear`, in Y as `occluder`, and spliced for Z as `appearance`."""
-    look = encoder.look(backdrop, shape)
-    occluder = encoder(look, look.shape).astype(appearance.dtype).reshape(appearance.shape)
-    # A sample keeps its partial pattern through the stages, as a real occluder would.
-    hidden = patterns.partial(sample_key(seed, _PATTERN))
-    mask = jnp.repeat(hidden, appearance.size // len(hidden)).reshape(appearance.shape)
-    return {"clear": appearance, "occluder": occluder, "appearance": jnp.where(mask, occluder, appearance)}
+def _splice(patterns: Patterns, row: tuple[Array, Array, Array]) -> Array:
+    """Puts an occluder's blocks under a partial pattern, which a sample keeps from stage to stage."""
+    seed, clear, occluder = row
+    covered = patterns.partial(sample_key(seed, _PATTERN))
+    return jnp.where(jnp.repeat(covered, len(clear) // len(covered)), occluder, clear)
 
 
-def _advance(
-    patterns: Patterns,
-    stage: RelationalStage,
-    number: int,
-    *,
-    canvas: Array,
-    backdrop: Array,
-    shape: Array,
-    seed: Array,
-) -> Columns:
-    """Line 14: a training shape moves by the codes of its partly occluded appearance."""
-    look = stage.encoder.look(canvas, shape)
-    clear = stage.encoder(look, look.shape)
-    pairs = _occluded_pairs(
-        stage.encoder, patterns, appearance=clear, backdrop=backdrop, shape=shape, seed=seed
-    )
-    return {"shape": stage.update(look, pairs["appearance"])["shape"]}
+_splice_rows = per_sample(_splice)
 
 
-def _occluded_example(
-    osrd: Osrd, *, canvas: Array, backdrop: Array, shape: Array, truth: Array, hidden: Array, seed: Array
-) -> Columns:
-    key = sample_key(seed, _OCCLUDER)
-    canvas, covered = paste_occluder(key, canvas, backdrop, truth, chance=jnp.where(hidden.any(), 0, 0.6))
-    evidence = _evidence(run_stages(osrd.stages, canvas, shape, key), osrd.stages_read)
-    return {"evidence": evidence[None], "label": (hidden | covered).astype(jnp.float32)[None]}
+@per_sample
+def _move_occluded(patterns: Patterns, stage: RelationalStage, sample: Sample) -> Shape:
+    """Line 14: moves a training shape by the codes of its partly occluded appearance."""
+    crop, behind = (stage.encoder.crop(canvas, sample.shape) for canvas in (sample.canvas, sample.background))
+    row = (sample.seed, stage.encoder(crop, crop.shape), stage.encoder(behind, behind.shape))
+    return stage.update(crop, _splice(patterns, row))["shape"]
 
 
-def _evidence(result: Alignment, stages_read: int) -> Float[Array, " values"]:
-    codes = jnp.concatenate([stage["occlusion_codes"].ravel() for stage in result.stages[-stages_read:]])
+@per_sample
+def _occlusion_examples(stages: tuple[RelationalStage, ...], stages_read: int, sample: Sample) -> Examples:
+    key, chance = sample_key(sample.seed, _OCCLUDER), jnp.where(sample.covered.any(), 0, _PASTED_SHARE)
+    canvas, covered = paste_occluder(key, sample.canvas, sample.background, sample.truth, chance)
+    evidence = _evidence(run_stages(stages, canvas, sample.shape, key).stages[-stages_read:])
+    return Examples(evidence, (sample.covered | covered).astype(jnp.float32), sample.weight)
+
+
+def _evidence(stages: tuple[Results, ...]) -> Float[Array, " values"]:
+    codes = jnp.concatenate([stage["occlusion_codes"].ravel() for stage in stages])
     return jnp.concatenate([jnp.maximum(codes, 0), jnp.minimum(codes, 0)])

@@ -18,7 +18,7 @@ class Patterns:
     share: float = static()
 
     def partial(self, key: PRNGKeyArray) -> Bool[Array, " landmarks"]:
-        """The union of up to a third of the elemental patterns, close together as under one object."""
+        """Draws the union of up to a third of the elemental patterns, close together as under one object."""
         use, centre, size, ragged = jax.random.split(key, 4)
         total = len(self.elemental)
         count = jax.random.randint(size, (), 1, max(total // 3, 1) + 1) * jax.random.bernoulli(
@@ -30,7 +30,7 @@ class Patterns:
 
 
 def occlusion_patterns(scheme: Scheme, mean_shape: np.ndarray, share: float) -> Patterns:
-    """The elemental patterns are the scheme's parts: 16 for 68 points, and `part_masks`'s rule otherwise."""
+    """Takes the scheme's parts as the elemental patterns: 16 for 68 points, and `part_masks`'s rule otherwise."""
     masks = part_masks(scheme, mean_shape)
     centres = np.stack([mean_shape[mask].mean(0) for mask in masks])
     return Patterns(jnp.asarray(masks), jnp.linalg.norm(centres[:, None] - centres[None], axis=-1), share)

@@ -1,97 +1,117 @@
-"""SRD: Algorithm 1."""
+"""SRD as a cascade: each stage learns a relational dictionary by the four steps."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from facealign_jax.geometry.canvas import Canvas
-from facealign_jax.geometry.similarity import Shape
-from facealign_jax.methods.cascade import Alignment, fit_stages, run_stages
-from facealign_jax.methods.cross_fitting import CrossFitted, cross_fit
-from facealign_jax.methods.encoder import fit_encoder
-from facealign_jax.methods.regression import pairs_at_estimate
-from facealign_jax.methods.samples import Folds, Job, Samples, Split
-from facealign_jax.methods.srd.dictionaries import Learner, error_left
-from facealign_jax.methods.srd.stage import RelationalStage, SparseCoder
+from facealign_jax.batching.columns import concatenate, summed
+from facealign_jax.config_keys import COUNT, WHOLE, Choice, Keys, Number
+from facealign_jax.methods.cascade import Cascade, Task
+from facealign_jax.methods.cross_fitting import CrossFitted, add_up, cross_fit
+from facealign_jax.methods.regression import PAIR_KEYS, Pairs, mean_distance, pair_moments, pairs_at_estimate
+from facealign_jax.methods.samples import Rows, Sample, Split
+from facealign_jax.methods.srd.algorithms import Dictionary, Options, four_steps, regress, two_steps
+from facealign_jax.methods.srd.stage import RelationalStage
+from facealign_jax.methods.srd.standardising import Standardiser, fit_standardiser
 from facealign_jax.pytrees import record
-from facealign_jax.solvers.dictionary import Atoms, into_unit_ball, random_atoms
-from facealign_jax.solvers.moments import Moments
-from facealign_jax.solvers.ridge import Linear
 
-Dictionary = tuple[SparseCoder, Linear]
+DICTIONARY_KEYS: Keys = {
+    **PAIR_KEYS,
+    **dict.fromkeys(("atoms", "iterations", "rounds", "shape_passes"), COUNT),
+    **dict.fromkeys(("penalty", "stages.whitening"), Number()),
+    "appearance_passes": WHOLE,
+    "code_ridge": Number(1e-6, 1e6),
+}
 
 
 @record
-class Srd:
+class Srd(Cascade):
+    KEYS: ClassVar[Keys] = {**DICTIONARY_KEYS, "learning": Choice(("four_steps", "joint"))}
+
     stages: tuple[RelationalStage, ...]
 
+    @classmethod
+    def fit_stage(cls, task: Task, settings: ConfigDict, data: Split[Sample]) -> CrossFitted[RelationalStage]:
+        config, encoder = task.config, task.fit_encoder(settings, data.train)
+        pairs = data.map(functools.partial(pairs_at_estimate, encoder, settings.robustness))
 
-def predict(srd: Srd, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int) -> Alignment:
-    return run_stages(srd.stages[first_stage:], canvas, shape, key)
+        def fit(train: Pairs, standardiser: Standardiser) -> RelationalStage:
+            key, arguments = stage_key(config, settings), solver_arguments(config, standardiser, train)
+            if config.learning == "joint":
+                return standardiser.stage(config, encoder, two_steps(key, **arguments))
+            steps = functools.partial(four_steps, **arguments)
+            return standardiser.stage(
+                config, encoder, until_converged(steps, key, config, standardiser, pairs.validation)
+            )
 
-
-def fit(job: Job) -> Srd:
-    def fit_stage(settings: ConfigDict, data: Split) -> CrossFitted[RelationalStage]:
-        encoder = fit_encoder(job, settings, data.train)
-        pairs = data.map(pairs_at_estimate, encoder)
-
-        def learn(train: Folds, sums: Moments) -> Dictionary:
-            learner = Learner(job.config, settings, train, sums)
-            if job.config.learning == "joint":
-                return two_steps(learner, train)
-            return until_converged(four_steps(learner, train), job.config.rounds, pairs.validation)
-
-        dictionaries = cross_fit(learn, pairs.train, settings.robustness)
-        return dictionaries.map(lambda dictionary: RelationalStage(encoder, *dictionary, patterns=0))
-
-    return Srd(fit_stages(job, fit_stage, job.data))
+        return cross_fit_standardised(fit, pairs.folds, pairs.folds, settings.whitening)
 
 
-def four_steps(learner: Learner, pairs: Samples) -> Iterator[Dictionary]:
-    """Lines 5 to 10, round after round."""
-    shape_atoms = None
-    while True:
-        coder = learner.coder(learner.appearance, first_three_steps(learner, pairs, shape_atoms))
-        shape_atoms = learner.shape_atoms(pairs, coder)  # step 4
-        yield coder, shape_atoms
+def cross_fit_standardised(
+    fit: Callable[[Rows, Standardiser], RelationalStage],
+    folds: Sequence[Rows],
+    pairs: Sequence[Pairs],
+    whitening: float,
+) -> CrossFitted[RelationalStage]:
+    """Cross-fits a stage together with the standardiser of its `pairs`, since whitening overfits too."""
+    sums = list(map(pair_moments, pairs))
 
+    def on_folds(chosen: list[int]) -> RelationalStage:
+        own_pairs, own_sums = concatenate([pairs[i] for i in chosen]), add_up([sums[i] for i in chosen])
+        return fit(concatenate([folds[i] for i in chosen]), fit_standardiser(own_pairs, own_sums, whitening))
 
-def first_three_steps(learner: Learner, pairs: Samples, last_round: Linear | None) -> Atoms:
-    """`D_a`, from the last round's `D_s` or a random one. Both algorithms begin so."""
-    config, few = learner.config, pairs.first_copies(4)
-    if last_round is None:
-        start = random_atoms(learner.next_key(), config.atoms, len(learner.shape.scaling))
-    else:
-        start = into_unit_ball(last_round.weights @ learner.shape.scaling)
-    shape_atoms = learner.learn(few, learner.shape, start, config.shape_passes)  # step 1
-    atoms = learner.appearance_atoms(pairs, shape_atoms)  # step 2
-    return learner.learn(pairs, learner.appearance, unit_atoms(atoms), config.appearance_passes)  # step 3
-
-
-def two_steps(learner: Learner, pairs: Samples) -> Dictionary:
-    """The ordinary way to solve Eq. 4, on `[s; a]`. Its codes see the displacement, which a test face's can't."""
-    config, shape = learner.config, learner.shape
-    joint, split = shape.beside(learner.appearance), len(shape.scaling)
-    start = random_atoms(learner.next_key(), config.atoms, len(joint.scaling))
-    atoms = learner.learn(pairs, joint, start, config.shape_passes + config.appearance_passes)
-    return learner.coder(learner.appearance, atoms[:, split:]), Linear(
-        shape.unscale(atoms[:, :split]), shape.signal.mean
+    return cross_fit(
+        on_folds, [[index] for index in range(len(folds))], lambda parts: list(itertools.chain(*parts))
     )
 
 
-def until_converged(rounds: Iterator[Dictionary], limit: int, validation: Samples) -> Dictionary:
-    """The last of at most `limit` rounds that lowered the validation error."""
-    best = next(rounds)
-    for dictionary in itertools.islice(rounds, limit - 1):
-        if validation.sum(error_left, *dictionary) >= validation.sum(error_left, *best):
+def stage_key(config: ConfigDict, settings: ConfigDict) -> PRNGKeyArray:
+    return jax.random.fold_in(jax.random.key(config.seed), settings.number)
+
+
+def solver_arguments(config: ConfigDict, standardiser: Standardiser, pairs: Pairs) -> dict[str, Any]:
+    """Gives the arguments that `four_steps`, `seven_steps` and `two_steps` share."""
+    return {
+        "displacements": standardiser.displacements(pairs.displacement),
+        "appearances": standardiser.appearances(pairs.appearance),
+        "weights": pairs.weight,
+        "atoms": config.atoms,
+        "l1": config.penalty,
+        "options": Options(*map(config.get, Options._fields)),
+    }
+
+
+def until_converged(
+    steps: Callable[..., Dictionary],
+    key: PRNGKeyArray,
+    config: ConfigDict,
+    standardiser: Standardiser,
+    validation: Pairs,
+) -> Dictionary:
+    """Takes rounds of `steps` while they lower the validation error, and at most `config.rounds`."""
+
+    def error(dictionary: Dictionary) -> Array:
+        found = regress(
+            dictionary, standardiser.appearances(validation.appearance), config.penalty, config.iterations
+        )
+        return _total_distance(standardiser.spread, standardiser.mean_displacement, found, validation)
+
+    best = steps(key, rounds=1)
+    for index in range(1, config.rounds):
+        dictionary = steps(jax.random.fold_in(key, index), rounds=1, start=best)
+        if error(dictionary) >= error(best):
             break
         best = dictionary
     return best
 
 
-def unit_atoms(atoms: Atoms) -> Atoms:
-    """Codes make up for an atom's length, but pay the penalty for it, so the longest allowed is the best."""
-    return atoms / (jnp.linalg.norm(atoms, axis=1, keepdims=True) + 1e-12)
+@summed
+def _total_distance(spread: Array, mean: Array, found: Array, pairs: Pairs) -> Array:
+    misses = spread * found + mean[None] - pairs.displacement
+    return jnp.sum((pairs.weight > 0) * mean_distance(misses.reshape(len(misses), -1, 2)))

@@ -1,4 +1,4 @@
-"""What poor light, a poor camera and compression do to a canvas. Each takes a key, a canvas and an amount."""
+"""Photometric augmentation. Each function takes a key, a canvas and an amount."""
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ _BLOCK_DCT = np.kron(np.eye(CANVAS_PX // 8), _COSINES / np.linalg.norm(_COSINES,
 
 
 def blur(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
-    """The softness of a small or unfocused face."""
+    """Blurs with a Gaussian, as a small or unfocused face is."""
     chosen, amount = jax.random.uniform(key, (2,))
 
     def blurred() -> Picture:
@@ -32,7 +32,7 @@ def blur(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
 
 
 def relight(key: PRNGKeyArray, canvas: Picture, amount: Array) -> Picture:
-    """Another tone curve, and light from one side."""
+    """Applies another tone curve, and light from one side."""
     curve, *slope = amount * jax.random.uniform(key, (3,), minval=-1, maxval=1)
     ramp = np.linspace(-1, 1, CANVAS_PX, dtype=np.float32)
     toned = canvas * (1 + curve * (1 - canvas / 255))
@@ -40,22 +40,22 @@ def relight(key: PRNGKeyArray, canvas: Picture, amount: Array) -> Picture:
 
 
 def add_noise(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
-    """A sensor's grain in the dark."""
+    """Adds Gaussian noise, as a sensor has in the dark."""
     chosen, amount, *corner = jax.random.uniform(key, (4,))
     grain = jax.lax.dynamic_slice(_GRAIN, [(CANVAS_PX * share).astype(int) for share in corner], canvas.shape)
     return canvas + (chosen < chance) * 14 * amount * grain
 
 
 def compress(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
-    """JPEG's damage: each 8 x 8 block's cosine coefficients are rounded, the high ones most coarsely."""
+    """Rounds each 8 x 8 block's cosine coefficients as JPEG does, the high ones most coarsely."""
     chosen, amount = jax.random.uniform(key, (2,))
     steps = (4 + 36 * amount**2) * (1 + np.add.outer(_STEPS % 8, _STEPS % 8) / 3)
 
-    def damaged() -> Picture:
+    def compressed() -> Picture:
         return _BLOCK_DCT.T @ (jnp.round(_BLOCK_DCT @ canvas @ _BLOCK_DCT.T / steps) * steps) @ _BLOCK_DCT
 
-    return jax.lax.cond(chosen < chance, damaged, lambda: canvas)
+    return jax.lax.cond(chosen < chance, compressed, lambda: canvas)
 
 
 # By their names in `config.augment`, in the order in which they befall a photo.
-DAMAGE = {"blur": blur, "lighting": relight, "noise": add_noise, "jpeg": compress}
+PHOTOMETRIC = {"blur": blur, "lighting": relight, "noise": add_noise, "jpeg": compress}

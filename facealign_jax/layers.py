@@ -1,4 +1,4 @@
-"""The layers of small networks. A layer's weights are one matrix, which is what Muon optimises."""
+"""Linear maps and the layers of small networks. A layer's weights are one matrix, which Muon optimises."""
 
 import math
 from collections.abc import Iterator
@@ -7,20 +7,43 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from facealign_jax.solvers.ridge import Linear
+from facealign_jax.kernels import mean_last
+from facealign_jax.pytrees import record
 
-Keys = Iterator[PRNGKeyArray]
+KeyStream = Iterator[PRNGKeyArray]
 Planes = Float[Array, "rows columns channels"]
 
 
-def key_stream(key: PRNGKeyArray) -> Keys:
+@record
+class Linear:
+    """`x → x W + b`."""
+
+    weights: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        return x @ self.weights + jnp.expand_dims(self.bias, range(x.ndim - 1))
+
+
+@record
+class LowRank:
+    """A `Linear` as two thin factors, which are quicker to read."""
+
+    squeeze: Float[Array, "inputs rank"]
+    expand: Linear
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        return self.expand(x @ self.squeeze)
+
+
+def key_stream(key: PRNGKeyArray) -> KeyStream:
     while True:
         key, drawn = jax.random.split(key)
         yield drawn
 
 
-def random_linear(keys: Keys, inputs: int, outputs: int, gain: float = 2**0.5) -> Linear:
-    """The default gain keeps the signal's size through a ReLU (He et al., 2015)."""
+def random_linear(keys: KeyStream, inputs: int, outputs: int, gain: float = 2**0.5) -> Linear:
+    """Draws a layer. The default gain keeps the signal's size through a ReLU (He et al., 2015)."""
     weights = gain / inputs**0.5 * jax.random.normal(next(keys), (inputs, outputs), jnp.float32)
     return Linear(weights, jnp.zeros(outputs, jnp.float32))
 
@@ -39,17 +62,17 @@ def convolve(layer: Linear, planes: Planes, stride: int = 1) -> Array:
     return sums[0] + layer.bias[None, None]
 
 
-def fold_blocks(planes: Planes, side: int) -> Array:
+def space_to_depth(planes: Planes, side: int) -> Array:
     """Turns each `side` x `side` block of entries into the channels of one."""
     rows, columns = (length // side for length in planes.shape[:2])
     return planes.reshape(rows, side, columns, side, -1).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
-def double_size(planes: Planes) -> Array:
+def upsample(planes: Planes) -> Array:
+    """Doubles the height and the width, by repeating entries."""
     return planes.repeat(2, axis=0).repeat(2, axis=1)
 
 
-def unit_variance(vectors: Array) -> Array:
+def rms_norm(vectors: Array) -> Array:
     """Scales the last axis to a mean square of 1."""
-    size = vectors.shape[-1]
-    return vectors * jax.lax.rsqrt(vectors**2 @ jnp.full((size, 1), 1 / size, vectors.dtype) + 1e-4)
+    return vectors * jax.lax.rsqrt(mean_last(vectors**2) + 1e-4)[..., None]

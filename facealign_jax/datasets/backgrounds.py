@@ -11,20 +11,25 @@ from facealign_jax.media.images import image_files, read_image
 from facealign_jax.media.windows import box_size
 
 
-def background_files(data: Path, folder: Path | None) -> list[Path]:
-    """The images in `folder` or, without one, in a folder named `backgrounds` in or beside the data."""
+def background_files(data: list[Path], folder: Path | None) -> list[Path]:
+    """Lists the images in `folder` or, without one, in a folder named `backgrounds` in or beside the data."""
     if folder is None:
-        usual = (parent / "backgrounds" for parent in (data, data.resolve().parent) if parent.is_dir())
+        usual = (
+            parent / "backgrounds"
+            for path in data
+            for parent in (path, path.resolve().parent)
+            if parent.is_dir()
+        )
         return next((files for place in usual if (files := image_files(place))), [])
     if not (files := image_files(folder)):
         raise InputError(f"{folder}: no background images")
     return files
 
 
-def pick_backdrop(
+def pick_background(
     rng: np.random.Generator, image: np.ndarray, faces: list[np.ndarray], backgrounds: list[Path]
 ) -> np.ndarray:
-    """A canvas from a part of the photo clear of the `faces`' boxes, else from a background, else made up."""
+    """Cuts a canvas from the photo, clear of the `faces`' boxes, else from a background, or makes one up."""
     patch = _clear_square(rng, image, faces, round(1.5 * box_size(faces[0])))
     if patch is None and backgrounds:
         other = read_image(backgrounds[rng.integers(len(backgrounds))])
@@ -35,7 +40,7 @@ def pick_backdrop(
 
 
 def dead_leaves(rng: np.random.Generator) -> np.ndarray:
-    """Overlapping grey ovals of all sizes, which have roughly the edge statistics of a photo."""
+    """Draws overlapping grey ovals of all sizes, which have roughly the edge statistics of a photo."""
     canvas = np.full((CANVAS_PX, CANVAS_PX), 128, np.uint8)
     for radius in np.sort(np.minimum(4 / rng.uniform(1e-3, 1, rng.integers(10, 300)) ** 0.8, 90))[::-1]:
         axes = (2 * radius, 2 * radius * rng.uniform(0.2, 1))

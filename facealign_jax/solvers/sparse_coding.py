@@ -8,6 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from facealign_jax.batching.columns import batchwise
+from facealign_jax.layers import Linear
+from facealign_jax.platforms import exact
+from facealign_jax.solvers.signals import Signals, correlator
+
+Atoms = Float[Array, "atoms values"]
 Gram = Float[Array, "atoms atoms"]
 Codes = Float[Array, "*signals atoms"]
 
@@ -19,29 +25,37 @@ def soft_threshold(values: Array, threshold: ArrayLike) -> Array:
 
 @jax.jit
 def step_sizes(gram: Gram) -> Float[Array, " atoms"]:
-    """The longest safe step for each atom: diagonal preconditioning, so that short atoms converge too."""
+    """Finds the longest safe step for each atom: diagonal preconditioning, so that short atoms converge too."""
     energies = jnp.diag(gram)
     scales = jnp.where(energies > 1e-20, jax.lax.rsqrt(jnp.maximum(energies, 1e-20)), 0)
     curvature = jnp.linalg.eigvalsh(gram * jnp.outer(scales, scales))[-1]
     return jax.lax.stop_gradient(scales**2 / jnp.maximum(curvature, 1))
 
 
+@exact
+def sparse_codes(atoms: Atoms, signals: Signals, l1: ArrayLike, iterations: int = 50) -> Codes:
+    """Solves the lasso for each signal."""
+    gram = atoms @ atoms.T
+    return _code(*correlator(signals, atoms), gram, step_sizes(gram), l1, iterations)
+
+
+@exact
 def lasso(
     gram: Gram,
     correlations: Codes,
-    penalty: ArrayLike,
+    l1: ArrayLike,
     iterations: int,
     *,
     start: Codes | None = None,
     steps: Float[Array, " atoms"] | None = None,
     accelerated: bool = True,
 ) -> Codes:
-    """The sparse codes of one signal or of a batch, by FISTA or, if not `accelerated`, by ISTA.
+    """Finds the sparse codes of one signal or of a batch, by FISTA or, if not `accelerated`, by ISTA.
 
     Args:
         gram: `D Dᵀ`.
         correlations: `x Dᵀ`.
-        penalty: λ. The objective has no factor ½, so the threshold is λ / 2.
+        l1: λ. The objective has no factor ½, so the threshold is λ / 2.
         iterations: The number of steps.
         start: Codes to start from, in place of zeros.
         steps: `step_sizes(gram)`, for callers who reuse a dictionary.
@@ -51,10 +65,16 @@ def lasso(
 
     def iterate(index: Array, state: tuple[Codes, Codes]) -> tuple[Codes, Codes]:
         codes, ahead = state
-        moved = soft_threshold(ahead + step * (correlations - ahead @ gram), step * penalty / 2)
+        moved = soft_threshold(ahead + step * (correlations - ahead @ gram), step * l1 / 2)
         momentum = (index / (index + 3)).astype(moved.dtype) if accelerated else 0
         return moved, moved + momentum * (moved - codes)
 
     # A zero atom takes no steps, so it has to start at its answer.
     codes = jnp.zeros_like(correlations) if start is None else jnp.where(step > 0, start, 0)
     return jax.lax.fori_loop(0, iterations, iterate, (codes, codes))[0]
+
+
+@batchwise
+@exact
+def _code(rows: Array, correlate: Linear, gram: Gram, steps: Array, l1: ArrayLike, iterations: int) -> Codes:
+    return lasso(gram, correlate(rows), l1, iterations, steps=steps)

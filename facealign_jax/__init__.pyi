@@ -1,0 +1,27 @@
+# Each name is imported when it is first used, so that embedding `predict` loads neither OpenCV nor Pillow.
+from . import cfss as cfss
+from . import extend as extend
+from . import solvers as solvers
+from . import srd as srd
+from .datasets.dataset import Dataset as Dataset
+from .errors import InputError as InputError
+from .media.video import Frame as Frame
+from .media.video import read_video as read_video
+from .methods.model import Model as Model
+from .methods.model import Prediction as Prediction
+from .methods.model import head_pose as head_pose
+from .methods.model import predict as predict
+from .methods.model import refine as refine
+from .methods.model import trace as trace
+from .model_files import load as load
+from .model_files import save as save
+from .photos.align import align as align
+from .photos.align import align_many as align_many
+from .photos.chips import Chip as Chip
+from .photos.chips import chip as chip
+from .photos.cutouts import Face as Face
+from .photos.drawing import draw as draw
+from .reports.scores import evaluate as evaluate
+from .tracking.tracker import Tracker as Tracker
+from .training.config_files import load_config as load_config
+from .training.run import train as train

@@ -1,0 +1,73 @@
+"""Checking and timing prediction and training on an accelerator, with one photo that comes with Matplotlib."""
+
+from typing import NamedTuple
+
+import cv2
+import jax
+import matplotlib.cbook
+import numpy as np
+
+from facealign_jax.datasets.dataset import Dataset
+from facealign_jax.media.images import read_image
+from facealign_jax.methods.model import Model, Prediction, predict
+from facealign_jax.reports.scores import evaluate
+from facealign_jax.reports.speed import timed
+from facealign_jax.training.run import train
+
+_BOX = np.array([172, 150, 355, 335], np.float32)
+_SIDE_PX = 200
+_TRAINING_FACES, _TEST_FACES = 48, 8
+
+
+class Portraits(NamedTuple):
+    """Sheared and shifted copies of the portrait, all in one box, with points that a model labelled."""
+
+    images: np.ndarray
+    boxes: np.ndarray
+    points: np.ndarray
+
+
+def make_portraits(labeller: Model) -> Portraits:
+    image = read_image(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
+    image, box = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), _BOX / 2
+    points, rng, rows = np.asarray(predict(labeller, image, box).points), np.random.default_rng(0), []
+    for _ in range(_TRAINING_FACES + _TEST_FACES):
+        linear, centre = np.eye(2) + rng.normal(0, 0.05, (2, 2)), (box[:2] + box[2:]) / 2
+        shift = _SIDE_PX / 2 + rng.normal(0, 4, 2) - linear @ centre
+        moved = cv2.warpAffine(image, np.c_[linear, shift], (_SIDE_PX, _SIDE_PX))
+        rows.append((moved, box + np.tile(_SIDE_PX / 2 - centre, 2), points @ linear.T + shift))
+    return Portraits(*map(np.stack, zip(*rows, strict=True)))
+
+
+def predict_on_cpu(model: Model, faces: Portraits) -> Prediction:
+    with jax.default_device(cpu := jax.devices("cpu")[0]):
+        return _predict_all(jax.device_put(model, cpu), faces.images[:_TEST_FACES], faces.boxes[:_TEST_FACES])
+
+
+def check_prediction(
+    model: Model, faces: Portraits, expected: Prediction, batch: int
+) -> tuple[float, float, float]:
+    """Measures the largest mean distance in pixels and change in confidence, and the faces a second."""
+    rows = np.arange(max(batch, _TEST_FACES)) % _TEST_FACES
+    images, boxes = faces.images[rows], faces.boxes[rows]
+    found = _predict_all(model, images, boxes)
+    distance = np.linalg.norm(found.points[:_TEST_FACES] - expected.points, axis=-1).mean(-1).max()
+    change = np.abs(found.confidence[:_TEST_FACES] - expected.confidence).max()
+    return distance, change, len(rows) / min(timed(_predict_all, model, images, boxes)[0] for _ in range(3))
+
+
+def check_training(method: str, faces: Portraits) -> tuple[float, float]:
+    """Trains the method's smoke config, and measures the seconds, and the NME on other copies."""
+    training, test = (
+        Dataset(faces.images[rows], faces.points[rows], faces.boxes[rows])
+        for rows in (slice(_TEST_FACES, None), slice(_TEST_FACES))
+    )
+    seconds, model = timed(train, f"{method}:smoke", training)
+    return seconds, evaluate(model, test)["nme"]
+
+
+def _predict_all(model: Model, images: np.ndarray, boxes: np.ndarray) -> Prediction:
+    return jax.device_get(_predict_batch(model, images, boxes))
+
+
+_predict_batch = jax.jit(jax.vmap(predict, (None, 0, 0)))

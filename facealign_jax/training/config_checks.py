@@ -1,0 +1,60 @@
+"""Checking a config before any work starts: the keys that all methods share, and those of its own method."""
+
+import logging
+
+from ml_collections import ConfigDict
+
+from facealign_jax.config_keys import COUNT, FLAG, WHOLE, Choice, Keys, Number, within
+from facealign_jax.errors import InputError
+from facealign_jax.features.learned import BACKBONES
+from facealign_jax.methods.cascade import Cascade, stage_settings
+from facealign_jax.methods.encoder import ENCODER_KEYS
+from facealign_jax.methods.model import METHODS
+from facealign_jax.training.config_files import flat_config, named_configs
+
+_AMOUNTS = ("box_jitter", "loose_boxes", "roll", "blur", "noise", "jpeg", "occluders")
+_SHARED: Keys = {
+    "method": Choice(METHODS),
+    "seed": Number(0, 65535, 1),
+    **dict.fromkeys(
+        ("batch_size", "refine_from", "data.copies", "data.folds", "data.validation_copies"), COUNT
+    ),
+    **within("data", {"balance": Number(), "max_faces": WHOLE, "validation_share": Number(0.001, 0.9)}),
+    **within("augment", {"mirror": FLAG, "warp": Number(0, 2), "lighting": Number(0, 1)}),
+    **within("augment", dict.fromkeys(_AMOUNTS, Number())),
+}
+
+log = logging.getLogger(__name__)
+
+
+def check_config(config: ConfigDict, prefix: str = "config.") -> None:
+    """Raises `InputError` for a key that is missing or out of bounds, and warns of one that nothing reads."""
+    _check(config, {"method": Choice(METHODS), "backbone": Choice(BACKBONES, optional=True)}, prefix)
+    method = METHODS[config.method]
+    keys = {**_SHARED, **method.config_keys(config)}
+    # Of a polish, only the last stage is kept.
+    if "confidence" in config or (issubclass(method, Cascade) and prefix == "config."):
+        keys |= within("confidence", ENCODER_KEYS)
+    _check(config, keys, prefix)
+    stage_settings(config)
+    for key in flat_config(config).keys() - keys.keys():
+        if not key.startswith("polish."):
+            log.warning("%s%s is no key of the method %s", prefix, key, config.method)
+    if "polish" in config:
+        if config.polish.get("method") != "sdm":
+            raise InputError(f"{prefix}polish must be a config of sdm")
+        check_config(config.polish, f"{prefix}polish.")
+
+
+def _check(config: ConfigDict, keys: Keys, prefix: str) -> None:
+    values, method = flat_config(config), config.get("method")
+    for key, rule in keys.items():
+        if key not in values and not rule.optional:
+            advice = f"; start from --config {method}" if method in named_configs() else ""
+            raise InputError(f"{method or 'training'} needs {prefix}{key}, which this config lacks{advice}")
+        if values.get(key) == ():
+            raise InputError(f"{prefix}{key} needs at least one value")
+        setting = values.get(key, ())
+        for value in setting if isinstance(setting, tuple | list) else (setting,):
+            if demand := rule.demand(value):
+                raise InputError(f"{prefix}{key} must be {demand}, not {value!r}")

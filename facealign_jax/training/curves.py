@@ -1,0 +1,67 @@
+"""A run's NME after each stage: in the log, in `errors.json` and for TensorBoard."""
+
+import json
+import logging
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from tensorboardX import SummaryWriter
+
+from facealign_jax.batching.columns import summed
+from facealign_jax.files import replacing
+from facealign_jax.geometry.metrics import normalisers_for, point_errors
+from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.methods.samples import Sample, Split
+
+log = logging.getLogger(__name__)
+
+
+class Curves:
+    def __init__(self, workdir: Path, scheme: Scheme) -> None:
+        self._workdir, self._scheme, self._started = workdir, scheme, time.monotonic()
+        self._errors: dict[int, dict[str, float]] = {}
+
+    def report(self, stage: int, data: Split[Sample]) -> None:
+        """Records the NME of the samples' shapes."""
+        train, validation = (
+            jax.device_get(
+                _error_sums(self._scheme, rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight)
+            )
+            for rows in (data.train, data.validation)
+        )
+        errors = self._errors[stage] = {
+            name + suffix: float(sums[row, 0] / sums[row, 1])
+            for row, suffix in enumerate(("", "_augmented"))
+            for name, sums in (("train", train), ("validation", validation))
+        }
+        if jax.process_index() == 0:
+            figures = ", ".join(f"{name.replace('_', ' ')} {error:.3f}" for name, error in errors.items())
+            log.info("stage %d after %.0f s: %s", stage, time.monotonic() - self._started, figures)
+            self._write()
+
+    def validation_errors(self) -> tuple[float, float]:
+        """Gives that of the mean shape placed in the box, and that of the last stage."""
+        return self._errors[0]["validation"], self._errors[max(self._errors)]["validation"]
+
+    def _write(self) -> None:
+        # A resumed run reports every stage again, so the curves are replaced and not appended to.
+        for old in (self._workdir / "tensorboard").glob("events.out.tfevents.*.facealign"):
+            old.unlink()
+        with SummaryWriter(str(self._workdir / "tensorboard"), filename_suffix=".facealign") as writer:
+            for stage, errors in self._errors.items():
+                for name, error in errors.items():
+                    writer.add_scalar(f"error/{name}", error, stage)
+        with replacing(self._workdir / "errors.json") as file:
+            file.write(json.dumps(self._errors, indent=2).encode())
+
+
+@summed
+def _error_sums(
+    scheme: Scheme, shapes: Array, truth: Array, labelled: Array, copy: Array, weight: Array
+) -> Array:
+    """Sums the errors and the counts, of the faces as they are and of all their copies."""
+    errors = point_errors(shapes, truth, scheme, normalisers_for(scheme)[0]).mean(-1, where=labelled)
+    return jnp.array([[jnp.sum(share * errors), share.sum()] for share in (weight * (copy == 0), weight)])

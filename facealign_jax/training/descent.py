@@ -1,0 +1,144 @@
+"""Training the learned method: gradient descent on freshly augmented faces, with its state on the devices."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import optax
+from jaxtyping import Array
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from facealign_jax.batching.devices import AXIS, add_batches, on_devices, replicate, shard, unreplicate
+from facealign_jax.methods.cascade import Task
+from facealign_jax.methods.learned.loss import LOSSES, sample_loss
+from facealign_jax.methods.learned.passes import Learned, align_samples
+from facealign_jax.methods.learned.polish import fit_polish
+from facealign_jax.methods.samples import Sample, Split
+from facealign_jax.methods.sdm import DescentStage
+from facealign_jax.platforms import is_accelerator
+from facealign_jax.threads import map_ahead
+from facealign_jax.training.augment import CachedFace
+from facealign_jax.training.checkpoints import Checkpointer, restore_like
+from facealign_jax.training.curves import Curves
+from facealign_jax.training.sampling import augment_batch
+
+TrainStep = Callable[["State", Any, list[CachedFace]], "State"]
+
+
+class State(NamedTuple):
+    weights: Learned
+    optimiser: Any
+
+
+def fit_learned(
+    method: type[Learned],
+    task: Task,
+    data: Split[Sample],
+    checkpointer: Checkpointer,
+    curves: Curves,
+    draw: Callable[[int, int, int], list[CachedFace]],
+    how: tuple[Any, ...],
+    refiner: DescentStage | None,
+) -> Learned:
+    """Trains all stages at once, calibrates them, and blends in the refiner, if there is one.
+
+    Args:
+        draw: From a count, a batch size and a step's number to that step's faces.
+        how: The arguments of `augment`.
+    """
+    config, optimiser = task.config, _optimiser(task.config)
+    train_step, read = (
+        _train_step(config, optimiser),
+        functools.partial(draw, config.faces_per_step, _batch_size(config)),
+    )
+
+    def train(state: State, steps: range) -> State:
+        batches = map_ahead(lambda step: shard(read(step)), steps)
+        progress = tqdm(batches, "descending", len(steps), unit="step", leave=False, disable=None)
+        return unreplicate(descend(train_step, replicate(state), replicate(how), progress))
+
+    def report(number: int, learned: Learned) -> None:
+        curves.report(number, data.map(lambda samples: samples.at(align_samples(learned, samples)[0])))
+
+    weights = jax.jit(lambda: method.random(config, task.scheme, task.mean_shape))()
+    state = State(weights, jax.jit(optimiser.init)(weights))
+    bounds = [number * config.updates // config.rounds for number in range(config.rounds + 1)]
+    for number, steps in enumerate(itertools.starmap(range, itertools.pairwise(bounds)), 1):
+        restore, fit = functools.partial(restore_like, state), functools.partial(train, state, steps)
+        state = checkpointer.restore_or_fit(f"stage_{number}", restore, fit)
+        report(number, state.weights)
+    learned = state.weights.calibrated(data.validation)
+    if refiner is not None:
+        few = data.first_copies(2).validation
+        shapes, occlusion = align_samples(learned, few)
+        learned = dataclasses.replace(learned, polish=fit_polish(refiner, few.at(shapes), occlusion))
+        report(config.rounds + 1, learned)
+    return learned
+
+
+def descend(train_step: TrainStep, state: State, how: Any, steps: Iterable[list[CachedFace]]) -> State:
+    """Takes the steps between two checkpoints. All that it touches is on the devices, and stays there."""
+    for batches in steps:
+        state = train_step(state, how, batches)
+    return state
+
+
+def _train_step(config: ConfigDict, optimiser: optax.GradientTransformation) -> TrainStep:
+    loss = LOSSES[config.get("loss", "distance")]
+
+    @functools.partial(jax.pmap, axis_name=AXIS)
+    @jax.grad
+    def gradient(learned: Learned, samples: Sample) -> Array:
+        losses = jax.vmap(functools.partial(sample_loss, learned.stages, loss, config.start_jitter))(samples)
+        return (samples.weight * losses).sum()
+
+    @functools.partial(jax.pmap, axis_name=AXIS)
+    def update(state: State, gradients: Learned) -> State:
+        changes, moments = optimiser.update(jax.lax.psum(gradients, AXIS), state.optimiser, state.weights)
+        return State(optax.apply_updates(state.weights, changes), moments)
+
+    def train_step(state: State, how: Any, batches: list[CachedFace]) -> State:
+        # Separate calls, since a CPU runs gradients several times slower inside a scan.
+        total = add_batches(
+            gradient(state.weights, on_devices(augment_batch)(how, faces)) for faces in batches
+        )
+        # Waiting for the last update keeps the host only one step ahead.
+        return update(jax.block_until_ready(state), total)
+
+    return train_step
+
+
+def _batch_size(config: ConfigDict) -> int:
+    """Gives a CPU small batches, which stay in its cache, and an accelerator its whole share of a step."""
+    if not is_accelerator():
+        return config.batch_size
+    # With several hosts the share varies, and four deviations above its mean nearly always hold it.
+    mean = config.faces_per_step / jax.process_count()
+    share = min(mean + 4 * math.sqrt(mean * (1 - 1 / jax.process_count())), config.faces_per_step)
+    return math.ceil(share / jax.local_device_count())
+
+
+def _optimiser(config: ConfigDict) -> optax.GradientTransformation:
+    """Makes Muon for the layers' matrices and Adam for the rest, at a rate that rises quickly and falls to 0."""
+    rise = max(1, config.updates // 40)
+    ramps = [
+        optax.linear_schedule(0, config.learning_rate, rise),
+        optax.linear_schedule(config.learning_rate, 0, max(1, config.updates - rise)),
+    ]
+
+    def label(path: tuple[Any, ...], leaf: Array) -> str:
+        is_layer = getattr(path[-1], "name", "") in ("weights", "token_mixing") and leaf.ndim == 2
+        return "layer" if is_layer and leaf.shape[-1] > 2 else "other"
+
+    rate = optax.join_schedules(ramps, [rise])
+    layers = optax.contrib.muon(rate, beta=0.9, weight_decay=config.weight_decay, consistent_rms=0.2)
+    others = optax.adam(lambda step: rate(step) / 2, b2=0.99)
+    labels = functools.partial(jax.tree.map_with_path, label)
+    return optax.chain(
+        optax.clip_by_global_norm(1.0), optax.partition({"layer": layers, "other": others}, labels)
+    )

@@ -1,0 +1,177 @@
+"""A tiny fit of every method and of each paper's config, and the files and workdirs of format 1."""
+
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+import zipfile
+
+import chex
+import jax
+import numpy as np
+import pytest
+from cartoons import cartoons, get_config, write_cartoons
+from helpers import ROOT, distance, final_error
+from numpy.testing import assert_allclose
+
+import facealign_jax as fa
+from facealign_jax.methods.model import METHODS
+from facealign_jax.platforms import as_accelerator
+from facealign_jax.training import descent
+
+BUILT_IN = ("sdm", "srd", "osrd", "cfss", "learned")
+(IMAGE,), (POINTS,), (BOX,) = cartoons(1, seed=1)
+
+
+@pytest.fixture(scope="module")
+def faces():
+    return fa.Dataset(*cartoons(40))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_cartoons(tmp_path_factory.mktemp("cartoons") / "faces")
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """Each method's finished workdir, with the model's prediction, as release 0.1.0 (582a22a) wrote them."""
+    zipfile.ZipFile(ROOT / "tests/data/format_1.zip").extractall(tmp_path)
+    return tmp_path
+
+
+def error(model):
+    """In pixels, on a new face. The mean shape in the box is off by about 9."""
+    return distance(fa.predict(model, IMAGE, BOX).points, POINTS)
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_path):
+    model = fa.train(get_config(method), folder, tmp_path)
+    assert error(model) < 4.5 and isinstance(model.aligner, METHODS[method])
+    chex.assert_trees_all_close(fa.load(tmp_path / "model.safetensors"), model)
+    chex.assert_trees_all_close(fa.train(get_config(method), folder, tmp_path), model)
+    assert "stage_2: resumed" in (tmp_path / "train.log").read_text()
+    if method.endswith("srd"):
+        stage = model.aligner.stages[0]
+        # An appearance atom has its own code as its strongest.
+        codes = stage.coder(stage.appearance_atoms(np.eye(16, dtype="f4")))
+        assert np.mean(np.argmax(codes, axis=1) == np.arange(16)) > 0.8
+
+
+@pytest.mark.parametrize("name", ["sdm", "srd", "osrd", "cfss", "cfss_practical"])
+def test_a_papers_config_fits(name, faces):
+    assert error(fa.train(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces)) < 4.5
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_a_users_model_of_format_1_predicts_as_it_did(method, format_1):
+    expected = json.loads((format_1 / method / "prediction.json").read_text())
+    found = fa.predict(fa.load(format_1 / method / "model.safetensors"), IMAGE, BOX, jax.random.key(0))
+    for name, values in expected.items():
+        assert values is None or np.abs(np.asarray(getattr(found, name)) - values).max() < 0.01
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_an_interrupted_workdir_of_format_1_resumes(method, folder, format_1):
+    workdir = format_1 / method
+    released, released_error = (
+        fa.load(workdir / "model.safetensors"),
+        final_error(workdir, "validation_augmented"),
+    )
+    for path in ("model", "checkpoints/stage_2", "checkpoints/verifier", "checkpoints/occlusion"):
+        (workdir / f"{path}.safetensors").unlink(missing_ok=True)
+    model = fa.train(get_config(method), folder, workdir)
+    assert "stage_1: resumed" in (workdir / "train.log").read_text()
+    # SRD draws other first atoms now.
+    tolerance = 0.15 if method.endswith("srd") else 0.03
+    assert final_error(workdir, "validation_augmented") == pytest.approx(released_error, rel=tolerance)
+    if method != "learned":
+        chex.assert_trees_all_close(model.aligner.stages[0], released.aligner.stages[0])
+
+
+def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder, format_1):
+    more = shutil.copytree(folder, format_1 / "faces")
+    shutil.copy(more / "0.bmp", more / "40.bmp")
+    lines = (more / "0.pts").read_text().splitlines()
+    (more / "40.pts").write_text("\n".join([*lines[:3], "nan nan", *lines[4:]]))
+    with (more / "boxes.csv").open("a") as file:
+        file.write("40.bmp,50,55,110,135\n")
+    chex.assert_trees_all_close(
+        fa.train(get_config("sdm"), more, format_1 / "sdm").aligner,
+        fa.load(format_1 / "sdm/model.safetensors").aligner,
+    )
+    assert "verifier: resumed" in (format_1 / "sdm/train.log").read_text()
+
+
+@pytest.mark.parametrize("method", ["sdm", "osrd"])
+def test_samples_on_the_devices_and_on_disk_give_the_same_model(method, faces):
+    resident, streamed = (
+        fa.train(get_config(method), faces, device_memory=megabytes) for megabytes in (1000, 0)
+    )
+    chex.assert_trees_all_equal(resident, streamed)
+
+
+@pytest.mark.parametrize(
+    ("method", "function"), [("srd", "four_steps"), ("osrd", "seven_steps"), ("cfss", "fit_stage")]
+)
+def test_training_runs_the_public_functions(method, function, faces):
+    public, called = getattr(fa.cfss if method == "cfss" else fa.srd, function), set()
+    sys.setprofile(lambda frame, *_: called.add(frame.f_code))
+    try:
+        fa.train(get_config(method), faces)
+    finally:
+        sys.setprofile(None)
+    assert public.__code__ in called
+
+
+def test_several_sets_with_missing_and_covered_points_mix(folder, tmp_path, monkeypatch):
+    images, points, boxes = cartoons(60, seed=2)
+    gaps = points.copy()
+    gaps[np.arange(60), np.arange(60) % 6] = np.nan
+    # Padding a picture on the right and below moves no point.
+    sized = [np.pad(image, (0, index)) for index, image in enumerate(images)]
+    mixed = [fa.Dataset(sized, gaps, boxes, occluded=np.zeros((60, 6))), folder]
+    model = fa.train(get_config("sdm"), mixed, tmp_path)
+    assert "80 training and 20 validation faces" in (tmp_path / "train.log").read_text()
+    figures = fa.evaluate(model, fa.Dataset(images, gaps, boxes))
+    found = np.stack([face.points for (face,) in fa.align_many(images, model, boxes=boxes[:, None])])
+    sizes = np.sqrt((np.nanmax(gaps, 1) - np.nanmin(gaps, 1)).prod(1))
+    assert_allclose(
+        figures["nme"], np.mean(100 * np.nanmean(np.linalg.norm(found - gaps, axis=2), 1) / sizes), rtol=1e-4
+    )
+    assert figures["nme"] < 5 and figures["faces"] == 60
+
+
+def test_without_a_workdir_nothing_is_left_on_disk(faces, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert error(fa.train(get_config("sdm"), faces, device_memory=0)) < 4.5 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("hardware", "shapes"), [(contextlib.nullcontext, [(2, 3)] * 3), (as_accelerator, [(2, 8)])]
+)
+def test_the_learned_state_never_leaves_the_devices(hardware, shapes, faces, monkeypatch):
+    """A CPU's guard sees only what goes to a device, but state that left would have to come back."""
+    descend, seen = descent.descend, []
+
+    def guarded(train_step, state, how, steps):
+        def spy(state, how, batches):
+            seen.append([batch.weight.shape for batch in batches])
+            return train_step(state, how, batches)
+
+        # The guard is this thread's, and the input arrives from others.
+        with jax.transfer_guard("disallow_explicit"):
+            with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed"):
+                jax.device_put(np.ones(2))
+            return descend(spy, state, how, steps)
+
+    monkeypatch.setattr(descent, "descend", guarded)
+    config = get_config("learned")
+    del config.polish
+    config.update(updates=60, batch_size=3, zooms=(1.0,))
+    with hardware():
+        fa.train(config, faces)
+    assert seen == [shapes] * 60
