@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import secrets
 import shutil
 import unicodedata
 import zlib
@@ -20,7 +21,8 @@ SIGNATURE = "Made by facealign-jax"
 def draft_of(path: Path) -> Iterator[Path]:
     """A hidden path that takes the place and the mode of `path` once the block has ended without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{_draft_stem(path)}.{os.getpid()}.part{path.suffix[:12]}")
+    # Not the process id, which may be the same on two hosts that share a folder.
+    draft = path.with_name(f"{_draft_stem(path)}.{secrets.randbits(32)}.part{path.suffix[:12]}")
     try:
         create_like(draft, path)
         yield draft

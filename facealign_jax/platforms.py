@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.experimental
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,6 +45,12 @@ def exact(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             return function(*args, **kwargs)
 
     return wrapper
+
+
+def float32() -> contextlib.AbstractContextManager[Any]:
+    """Turns JAX's 64-bit mode off for a while."""
+    switches: Any = jax if jax.__version_info__ >= (0, 8) else jax.experimental
+    return switches.enable_x64(False)
 
 
 def auto_sharded(function: Callable[..., Result]) -> Callable[..., Result]:

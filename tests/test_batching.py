@@ -15,11 +15,11 @@ X, Y = np.random.default_rng(0).normal(size=(2, 37, 6)).astype("f4") / 2
 
 def columns(store, size=4):
     batches = [shard((*rows, mask)) for rows, mask in into_batches((X, Y), size)]
-    return store.collect(batches, (0,) * len(batches))
+    return store.collect(batches, [0] * len(batches))
 
 
 def on_devices(column):
-    return all(isinstance(read(), jax.Array) for read in column.batches)
+    return all(isinstance(read(), jax.Array) for _, read in column.batches)
 
 
 def test_padding_repeats_the_last_row_and_is_masked():

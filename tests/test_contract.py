@@ -159,7 +159,7 @@ def test_the_gradient_on_a_face_is_the_true_one(image):
     model, direction = fa.load("sdm"), cv2.GaussianBlur(image - np.roll(image, 2, 1), (0, 0), 2)
     ahead, behind = (predict(model, image + step * direction, BOX) for step in (0.02, -0.02))
     slope = ((ahead.points - behind.points).sum() + ahead.confidence - behind.confidence) / 0.04
-    assert np.sum(gradients(model, image, BOX)[1] * direction) == pytest.approx(slope, rel=0.05)
+    assert np.sum(gradients(model, image, BOX)[1] * direction) == pytest.approx(float(slope), rel=0.05)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

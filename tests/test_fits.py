@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 from cartoons import cartoons, get_config, write_cartoons
-from helpers import ROOT, distance, final_error
+from helpers import ROOT, distance, enable_x64, final_error
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
@@ -144,10 +144,12 @@ def test_several_sets_with_missing_and_covered_points_mix(folder, tmp_path, monk
     assert figures["nme"] < 5 and figures["faces"] == 60
 
 
-def test_without_a_workdir_nothing_is_left_on_disk(faces, tmp_path, monkeypatch):
+def test_without_a_workdir_nothing_is_left_on_disk_and_64_bit_mode_does_no_harm(faces, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    assert error(fa.train(get_config("sdm"), faces, device_memory=0)) < 4.5 and not list(tmp_path.iterdir())
+    with enable_x64():
+        model = fa.train(get_config("sdm"), faces, device_memory=0)
+    assert error(model) < 4.5 and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

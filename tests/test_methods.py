@@ -64,8 +64,8 @@ def test_each_parts_offset_is_regressed_from_its_own_described_points_alone(desc
 
 
 def test_an_out_of_fold_model_has_seen_only_the_other_folds():
-    assert cross_fit(str, [1, 10, 100], sum) == ("111", ("110", "101", "11"))
-    assert cross_fit(str, [1], sum) == ("1", ("1",))
+    assert cross_fit(sum, [1, 10, 100]) == (111, (110, 101, 11))
+    assert cross_fit(sum, [1]) == (1, (1,))
 
 
 class TestDrawingCandidates:

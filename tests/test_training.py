@@ -90,11 +90,11 @@ def test_four_devices_and_two_processes_agree_with_one_device(reference, toy_fac
     for other in (tmp_path / "four", tmp_path / "two"):
         for figure in ("validation", "validation_augmented"):
             assert final_error(other, figure) == pytest.approx(final_error(workdir, figure), rel=0.01)
-    # Each process cropped its own half of the training and of the validation faces.
+    # Each process cropped its own half of the training faces, and they share the one validation face.
     halves, whole = (
         [path.stat().st_size for path in run.glob("cache/*.crops")] for run in (tmp_path / "two", workdir)
     )
-    assert len(halves) == 4 and sum(halves) == sum(whole)
+    assert len(halves) == 3 and sum(halves) == sum(whole)
 
 
 @pytest.mark.parametrize("name", EVERY_METHOD)
@@ -202,8 +202,7 @@ def sampler(toy_faces, tmp_path_factory):
         )
         for face in faces
     ]
-    filled = np.stack([face.points for face in faces])
-    return Sampler(marked, filled, True, 0, lambda own: CropCache(folder, own, own, []))
+    return Sampler(marked, CropCache(folder, faces, faces, []), True, 0, HOW)
 
 
 HOW = (
@@ -221,7 +220,7 @@ def test_each_copy_of_each_face_counts_once_however_they_are_batched(sampler, ba
 
     copies = 1 + np.arange(23) % 3
     samples, expected = (
-        sampler.copies(copies, batch_size, HOW, Store(tmp_path)),
+        sampler.copies(copies, batch_size, Store(tmp_path)),
         np.arange(3) < copies[:, None],
     )
     assert_allclose(count(samples), expected)

@@ -6,7 +6,9 @@ runs a batch at a time on all devices. Given arrays, it stays pure. So one algor
 
 import dataclasses
 import functools
+import math
 import mmap
+import operator
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -32,15 +34,17 @@ class Column:
     """This process's rows of one array.
 
     Attributes:
-        batches: Each gives its batch when called.
-        levels: A number for each batch, the same in every process, by which `below_level` picks batches.
-        shape: That of the array, padding included.
+        batches: For each, a level by which `below_level` picks it, and a function that reads it.
+        batch_shape: `[local devices, rows, ...]`.
     """
 
-    batches: tuple[Callable[[], Any], ...]
-    levels: tuple[int, ...]
-    shape: tuple[int, ...]
+    batches: tuple[tuple[int, Callable[[], Any]], ...]
+    batch_shape: tuple[int, ...]
     store: "Store"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.batches) * math.prod(self.batch_shape[:2]), *self.batch_shape[2:]
 
 
 class Store:
@@ -50,25 +54,23 @@ class Store:
         if budget is None:
             memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2 * _CPU_BYTES)
             budget = memory / 2 if is_accelerator() else _CPU_BYTES / jax.local_device_count()
-        self._folder, self._room = folder, budget * jax.local_device_count()
+        self.folder, self._room = folder, budget * jax.local_device_count()
 
-    def collect(self, batches: Iterable[Tree], levels: tuple[int, ...]) -> Tree:
-        """Turns batches, one for each of `levels`, into a pytree of columns."""
-        kept: list[list[Callable[[], Any]]] = []
+    def collect(self, batches: Iterable[Tree], levels: list[int]) -> Tree:
+        """Turns batches into a pytree of columns. Their `levels` must be the same in every process."""
+        kept, keepers = [], None
         for batch in batches:
-            leaves, structure = jax.tree.flatten(batch)
-            if not kept:
-                keepers = [self._keeper(leaf.nbytes * len(levels)) for leaf in leaves]
-            kept.append([keep(leaf) for keep, leaf in zip(keepers, leaves, strict=True)])
-        columns = [
-            Column(own, levels, (len(own) * leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), self)
-            for own, leaf in zip(zip(*kept, strict=True), leaves, strict=True)
-        ]
-        return jax.tree.unflatten(structure, columns)
+            keepers = keepers or jax.tree.map(lambda leaf: self._keeper(leaf.nbytes * len(levels)), batch)
+            kept.append(jax.tree.map(operator.call, keepers, batch))
+        return jax.tree.map(
+            lambda leaf, *reads: Column(tuple(zip(levels, reads, strict=True)), leaf.shape, self),
+            batch,
+            *kept,
+        )
 
     def _keeper(self, size: int) -> Callable[[jax.Array], Callable[[], Any]]:
         if size > self._room:
-            return _Spill(self._folder).append
+            return _Spill(self.folder).append
         self._room -= size
         return self._hold
 
@@ -109,7 +111,8 @@ def batchwise(function: Callable[..., Tree]) -> Callable[..., Tree]:
     def wrapper(*args: Any, **kwargs: Any) -> Tree:
         if not (columns := _columns((args, kwargs))):
             return function(*args, **kwargs)
-        return columns[0].store.collect(map_batches(*_stream(function, args, kwargs)), columns[0].levels)
+        levels = [level for level, _ in columns[0].batches]
+        return columns[0].store.collect(map_batches(*_stream(function, args, kwargs)), levels)
 
     return wrapper
 
@@ -150,9 +153,7 @@ def concatenate(trees: Sequence[Tree]) -> Tree:
     def join(*parts: Any) -> Any:
         if not isinstance(parts[0], Column):
             return jnp.concatenate(parts)
-        return _of_batches(
-            parts[0], [each for part in parts for each in zip(part.batches, part.levels, strict=True)]
-        )
+        return dataclasses.replace(parts[0], batches=sum((part.batches for part in parts), ()))
 
     return jax.tree.map(join, *trees)
 
@@ -160,20 +161,10 @@ def concatenate(trees: Sequence[Tree]) -> Tree:
 def below_level(tree: Tree, level: int) -> Tree:
     """Drops the columns' batches of this level and above. Arrays stay whole."""
 
-    def pick(leaf: Any) -> Any:
-        if not isinstance(leaf, Column):
-            return leaf
-        return _of_batches(
-            leaf, [each for each in zip(leaf.batches, leaf.levels, strict=True) if each[1] < level]
-        )
+    def pick(column: Column) -> Column:
+        return dataclasses.replace(column, batches=tuple(each for each in column.batches if each[0] < level))
 
-    return jax.tree.map(pick, tree)
-
-
-def _of_batches(like: Column, levelled: list[tuple[Callable[[], Any], int]]) -> Column:
-    batches, levels = zip(*levelled, strict=True)
-    rows = like.shape[0] // len(like.batches) * len(batches)
-    return Column(batches, levels, (rows, *like.shape[1:]), like.store)
+    return jax.tree.map(pick, tree) if _columns(tree) else tree
 
 
 def _columns(tree: Any) -> list[Column]:
@@ -200,7 +191,7 @@ def _stream(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, 
     constants, params, columns = {}, {}, {}
     for index, leaf in enumerate(leaves):
         if isinstance(leaf, Column):
-            columns[index] = leaf.batches
+            columns[index] = [read for _, read in leaf.batches]
         elif isinstance(leaf, float) or hasattr(leaf, "shape"):
             params[index] = np.float32(leaf) if isinstance(leaf, float) else leaf
         else:

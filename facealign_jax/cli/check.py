@@ -5,6 +5,7 @@
 On a CPU it takes the accelerator's branches, which are slower there. It exits with 1 if anything fails.
 """
 
+import contextlib
 import logging
 
 import jax
@@ -33,10 +34,8 @@ def run(arguments: list[str]) -> int:
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
         require_platform(FLAGS.platform)
-    models, batch = (
-        {name: load(name) for name in FLAGS.models},
-        FLAGS.batch or (256 if is_accelerator() else 8),
-    )
+    models = {name: load(name) for name in FLAGS.models}
+    batch = FLAGS.batch or (256 if is_accelerator() else 8)
     logging.getLogger("facealign_jax").handlers[0].setLevel(logging.WARNING)
     print(f"JAX {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}")
     faces, verdicts = make_portraits(load("learned_fast")), []
@@ -46,7 +45,7 @@ def run(arguments: list[str]) -> int:
         verdicts.append(passed)
         print(f"{name:16}{figures}  {'ok' if passed else 'FAILED'}", flush=True)
 
-    with as_accelerator():
+    with contextlib.nullcontext() if is_accelerator() else as_accelerator():
         print(f"{'model':16}{'px from CPU':>14}{'confidence':>14}{'faces/s':>14}")
         for name, model in models.items():
             pixels, change, rate = check_prediction(model, faces, expected[name], batch)

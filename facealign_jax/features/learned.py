@@ -1,6 +1,6 @@
 """A learned feature, whose dense map comes from a backbone. The built-in one is a convolutional pyramid."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Backbone:
     BORDER: ClassVar[int] = 0
 
     @classmethod
-    def random(cls, key: PRNGKeyArray, settings: ConfigDict) -> Self:
+    def random(cls, key: PRNGKeyArray, settings: ConfigDict) -> "Backbone":
         """Draws the weights that training starts from, for one stage's settings."""
         raise NotImplementedError
 
@@ -62,7 +62,7 @@ class Pyramid(Backbone):
     levels: tuple[Level, ...]
 
     @classmethod
-    def random(cls, key: PRNGKeyArray, settings: ConfigDict) -> Self:
+    def random(cls, key: PRNGKeyArray, settings: ConfigDict) -> "Pyramid":
         """Gives level n that many times `channels`. The finest reads the many inputs one entry at a time."""
         widths = [_INPUTS, *(settings.channels * (level + 1) for level in range(settings.levels))]
         keys, levels = key_stream(key), []
@@ -112,7 +112,6 @@ class LearnedExtractor:
         return self.backbone(recrop(canvas, pose, self.face_px, self.crop_px + 2 * self.backbone.BORDER))
 
     def describe(self, dense_map: DenseMap, points: Float[Array, "*points 2"]) -> Array:
-        in_map = (
-            points.reshape(-1, 2) * (self.face_px * len(dense_map) / self.crop_px) + (len(dense_map) - 1) / 2
-        )
+        scale = self.face_px * len(dense_map) / self.crop_px
+        in_map = points.reshape(-1, 2) * scale + (len(dense_map) - 1) / 2
         return sample_grids(dense_map, in_map, self.grid).reshape(*points.shape[:-1], -1)

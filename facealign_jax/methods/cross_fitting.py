@@ -24,17 +24,12 @@ class CrossFitted(NamedTuple, Generic[Fitted]):
         return CrossFitted(function(self.full), tuple(map(function, self.out_of_fold)))
 
 
-def cross_fit(
-    fit: Callable[[Part], Fitted], parts: Sequence[Part], join: Callable[[Sequence[Part]], Part]
-) -> CrossFitted[Fitted]:
-    """Applies a plain fit to all the folds' parts, and then to all but each one.
-
-    The parts are the folds' rows, joined by `concatenate`, or their statistics, joined by `add_up`.
-    """
-    full = fit(join(parts))
+def cross_fit(fit: Callable[[list[Part]], Fitted], parts: list[Part]) -> CrossFitted[Fitted]:
+    """Applies a plain fit to all the folds' parts, which are their rows or their sums, and to all but each."""
+    full = fit(parts)
     if len(parts) == 1:
         return CrossFitted(full, (full,))
-    return CrossFitted(full, tuple(fit(join([*parts[:i], *parts[i + 1 :]])) for i in range(len(parts))))
+    return CrossFitted(full, tuple(fit(parts[:i] + parts[i + 1 :]) for i in range(len(parts))))
 
 
 @jax.jit

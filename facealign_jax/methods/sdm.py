@@ -66,7 +66,7 @@ class Sdm(Cascade):
     def fit_stage(cls, task: Task, settings: ConfigDict, data: Split[Sample]) -> CrossFitted[DescentStage]:
         encoder = task.fit_encoder(settings, data.train)
         sums = [pair_moments(pairs_at_estimate(encoder, settings.robustness, fold)) for fold in data.folds]
-        regressors = cross_fit(lambda sums: fit_regressor(task, settings, encoder, sums), sums, add_up)
+        regressors = cross_fit(lambda parts: fit_regressor(task, settings, encoder, add_up(parts)), sums)
         return regressors.map(lambda regressor: DescentStage(encoder, regressor))
 
     @classmethod

@@ -49,10 +49,7 @@ class Scores:
     def figures(self, subset: str) -> dict[str, float]:
         """Gives the subset's figures under the names of `labels`."""
         errors = {name: values[self.subsets[subset]] for name, values in self.errors.items()}
-        first, last = (
-            errors[normalisers_for(self.scheme)[0]],
-            _by_face(errors[normalisers_for(self.scheme)[-1]]),
-        )
+        first, last = next(iter(errors.values())), _by_face(list(errors.values())[-1])
         figures = {"faces": len(first)} | {
             _NAMES[name]: _by_face(values).mean() for name, values in errors.items()
         }

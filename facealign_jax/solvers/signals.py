@@ -22,6 +22,14 @@ class Standardised(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.rows.shape
 
+    def of(self, rows: Array) -> "Standardised":
+        """Standardises other rows in the same way."""
+        return self._replace(rows=rows)
+
+    @exact
+    def values(self) -> Array:
+        return (self.rows - self.mean[None]) @ self.whitening
+
 
 Signals = Float[Array, "*signals values"] | Standardised
 

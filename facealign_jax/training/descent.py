@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
@@ -18,14 +18,13 @@ from facealign_jax.methods.cascade import Task
 from facealign_jax.methods.learned.loss import LOSSES, sample_loss
 from facealign_jax.methods.learned.passes import Learned, align_samples
 from facealign_jax.methods.learned.polish import fit_polish
-from facealign_jax.methods.samples import Sample, Split
-from facealign_jax.methods.sdm import DescentStage
+from facealign_jax.methods.samples import Sample, Split, first_copies
 from facealign_jax.platforms import is_accelerator
 from facealign_jax.threads import map_ahead
 from facealign_jax.training.augment import CachedFace
 from facealign_jax.training.checkpoints import Checkpointer, restore_like
 from facealign_jax.training.curves import Curves
-from facealign_jax.training.sampling import augment_batch
+from facealign_jax.training.sampling import Sampler, augment_batch, rarity
 
 TrainStep = Callable[["State", Any, list[CachedFace]], "State"]
 
@@ -36,45 +35,39 @@ class State(NamedTuple):
 
 
 def fit_learned(
-    method: type[Learned],
     task: Task,
     data: Split[Sample],
     checkpointer: Checkpointer,
     curves: Curves,
-    draw: Callable[[int, int, int], list[CachedFace]],
-    how: tuple[Any, ...],
-    refiner: DescentStage | None,
+    sampler: Sampler,
+    refiner: Any,
 ) -> Learned:
-    """Trains all stages at once, calibrates them, and blends in the refiner, if there is one.
-
-    Args:
-        draw: From a count, a batch size and a step's number to that step's faces.
-        how: The arguments of `augment`.
-    """
+    """Trains all stages at once, calibrates them, and blends in the `refiner`, a stage of SDM, if there is one."""
     config, optimiser = task.config, _optimiser(task.config)
-    train_step, read = (
+    train_step, rarities = (
         _train_step(config, optimiser),
-        functools.partial(draw, config.faces_per_step, _batch_size(config)),
+        rarity(np.asarray(task.shapes), config.data.balance),
     )
+    read = functools.partial(sampler.random_batches, rarities, config.faces_per_step, _batch_size(config))
 
     def train(state: State, steps: range) -> State:
         batches = map_ahead(lambda step: shard(read(step)), steps)
         progress = tqdm(batches, "descending", len(steps), unit="step", leave=False, disable=None)
-        return unreplicate(descend(train_step, replicate(state), replicate(how), progress))
+        return unreplicate(descend(train_step, replicate(state), replicate(sampler.how), progress))
 
     def report(number: int, learned: Learned) -> None:
         curves.report(number, data.map(lambda samples: samples.at(align_samples(learned, samples)[0])))
 
-    weights = jax.jit(lambda: method.random(config, task.scheme, task.mean_shape))()
+    weights = jax.jit(lambda: Learned.random(config, task.scheme, task.mean_shape))()
     state = State(weights, jax.jit(optimiser.init)(weights))
-    bounds = [number * config.updates // config.rounds for number in range(config.rounds + 1)]
-    for number, steps in enumerate(itertools.starmap(range, itertools.pairwise(bounds)), 1):
+    for number in range(1, config.rounds + 1):
+        steps = range(*(done * config.updates // config.rounds for done in (number - 1, number)))
         restore, fit = functools.partial(restore_like, state), functools.partial(train, state, steps)
         state = checkpointer.restore_or_fit(f"stage_{number}", restore, fit)
         report(number, state.weights)
     learned = state.weights.calibrated(data.validation)
     if refiner is not None:
-        few = data.first_copies(2).validation
+        few = first_copies(data.validation, 2)
         shapes, occlusion = align_samples(learned, few)
         learned = dataclasses.replace(learned, polish=fit_polish(refiner, few.at(shapes), occlusion))
         report(config.rounds + 1, learned)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -16,6 +16,11 @@ from facealign_jax.methods.samples import Sample
 from facealign_jax.training.augment import CachedFace, augment
 
 _FIRST_RANDOM_COPY = 1024
+
+
+def own_share(faces: list[AnnotatedFace]) -> list[AnnotatedFace]:
+    """Picks the faces whose images this process reads. Without a share it takes one, to pad its batches with."""
+    return faces[jax.process_index() :: jax.process_count()] or faces[:1]
 
 
 def rarity(shapes: np.ndarray, balance: float) -> np.ndarray:
@@ -35,65 +40,56 @@ def deal_into_folds(copies: np.ndarray, folds: int) -> list[np.ndarray]:
     return [np.where(fold == index, copies, 0) for index in range(count)]
 
 
+@dataclasses.dataclass(frozen=True)
 class Sampler:
-    """Makes samples of the training or of the validation faces. Each process reads only its share of them.
+    """Makes samples of the training or of the validation faces.
 
-    Args:
-        filled: The faces' points, with the missing ones filled in.
-        crop: Builds the crop cache of some faces.
+    Attributes:
+        cache: Holds this process's share of the faces, with their missing points filled in.
+        how: The first arguments of `augment`.
     """
 
-    def __init__(
-        self,
-        faces: list[AnnotatedFace],
-        filled: np.ndarray,
-        is_training: bool,
-        seed: int,
-        crop: Callable[[list[AnnotatedFace]], CropCache],
-    ) -> None:
-        self._is_training, self._seed = is_training, seed
-        self._labelled = labelled = np.stack([np.isfinite(face.points[:, 0]) for face in faces])
-        faces = [dataclasses.replace(face, points=points) for face, points in zip(faces, filled, strict=True)]
-        # A process without a share still needs a face to pad its batches with.
-        self._cache = crop(faces[jax.process_index() :: jax.process_count()] or faces[:1])
-        self._sources = np.array([face.source for face in faces], np.int32)
-        self._covered = np.stack(
-            [np.zeros_like(labelled[0]) if f.covered is None else f.covered for f in faces]
-        )
+    faces: list[AnnotatedFace]
+    cache: CropCache
+    is_training: bool
+    seed: int
+    how: tuple[Any, ...]
 
-    def copies(self, counts: np.ndarray, size: int, how: tuple[Any, ...], store: Store) -> Sample:
-        """Makes columns of `counts[i]` samples of face i, augmented with the arguments `how`."""
+    def copies(self, counts: np.ndarray, size: int, store: Store) -> Sample:
+        """Makes columns of `counts[i]` samples of face i, in batches of `size` a device."""
         copy, face = np.nonzero(np.arange(counts.max())[:, None] < counts[None, :])
         # A batch's level is the first copy that it has in any process.
         ends = [_batches_for(face[copy <= last], size) for last in range(counts.max())]
-        levels = tuple(np.searchsorted(ends, np.arange(ends[-1]), side="right").tolist())
-        return store.collect(map_batches(augment_batch, how, self._read(face, copy, size)), levels)
+        levels = np.searchsorted(ends, np.arange(ends[-1]), side="right").tolist()
+        return store.collect(map_batches(augment_batch, self.how, self._read(face, copy, size)), levels)
 
     def random_batches(self, rarities: np.ndarray, count: int, size: int, step: int) -> list[CachedFace]:
         """Draws `count` faces by rarity. Their copy numbers, and so their seeds, are the step's own."""
-        face = np.random.default_rng([self._seed, step]).choice(
-            len(rarities), count, p=rarities / rarities.sum()
-        )
+        rng = np.random.default_rng([self.seed, step])
+        face = rng.choice(len(rarities), count, p=rarities / rarities.sum())
         return list(self._read(face, _FIRST_RANDOM_COPY + step * count + np.arange(count), size))
 
     def _read(self, faces: np.ndarray, copies: np.ndarray, size: int) -> Iterator[CachedFace]:
         own = faces % jax.process_count() == jax.process_index()
         for (face, copy), mask in into_batches((faces[own], copies[own]), size, _batches_for(faces, size)):
-            entries = self._cache.read(face // jax.process_count())
+            entries, chosen = self.cache.read(face // jax.process_count()), [self.faces[i] for i in face.flat]
             # Each copy of a face turns its background in one of the square's eight ways.
-            turns = zip(np.concatenate(entries["background"]), copy.ravel(), strict=True)
-            backgrounds = np.stack([np.rot90(image.T if turn & 4 else image, turn) for image, turn in turns])
+            turns = zip(np.concatenate(entries["background"]), copy.flat, strict=True)
+            labelled = [np.isfinite(each.points[:, 0]) for each in chosen]
+            rows: dict[str, Any] = dict(
+                background=[np.rot90(image.T if turn & 4 else image, turn) for image, turn in turns],
+                labelled=labelled,
+                covered=[
+                    np.zeros_like(labelled[0]) if each.covered is None else each.covered for each in chosen
+                ],
+                source=[np.int32(each.source) for each in chosen],
+            )
             fields: dict[str, Any] = dict(
-                {name: entries[name] for name in ("patch", "points", "box")},
-                background=backgrounds.reshape(entries["background"].shape),
-                labelled=self._labelled[face],
-                covered=self._covered[face],
-                face=np.where(self._is_training, face, -1).astype(np.int32),
-                source=self._sources[face],
+                {name: np.reshape(values, face.shape + values[0].shape) for name, values in rows.items()},
+                **{name: entries[name] for name in ("patch", "points", "box")},
+                face=np.where(self.is_training, face, -1).astype(np.int32),
                 copy=copy.astype(np.int32),
-                seed=np.stack([2 * face + self._is_training, (self._seed << 16) + copy], -1).astype(
-                    np.uint32
-                ),
+                seed=np.stack([2 * face + self.is_training, (self.seed << 16) + copy], -1).astype(np.uint32),
                 weight=mask,
             )
             yield CachedFace(**fields)

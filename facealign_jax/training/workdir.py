@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from facealign_jax.errors import InputError
 from facealign_jax.files import drafts_in, replacing
+from facealign_jax.model_files.container import FORMAT_VERSION
 
 MODEL_FILE = "model.safetensors"
 
@@ -20,6 +21,7 @@ MODEL_FILE = "model.safetensors"
 @contextlib.contextmanager
 def claim(folder: Path, config: ConfigDict, data: dict[str, Any]) -> Iterator[None]:
     """Takes a new workdir, or one of the same config and data, and copies the package's log into it."""
+    data = data if is_of_format_1(folder) else data | {"format_version": FORMAT_VERSION}
     identity = {"config.json": json.loads(config.to_json()), "data.json": json.loads(json.dumps(data))}
     _check_identity(folder, identity)
     if jax.process_index():

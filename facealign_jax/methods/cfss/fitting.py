@@ -68,7 +68,7 @@ def fit_stage(
             )
             for mover, fold in zip(fitted.out_of_fold, folds, strict=True)
         ]
-        step = cross_fit(solve, sums, add_up)
+        step = cross_fit(lambda parts: solve(add_up(parts)), sums)
         fitted = CrossFitted(
             _extended(fitted.full, step.full), tuple(map(_extended, fitted.out_of_fold, step.out_of_fold))
         )

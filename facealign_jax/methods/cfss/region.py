@@ -139,10 +139,8 @@ def fit_part_estimator(masks: Masks, described: int, sums: Moments) -> PartEstim
 def _part_ridges(sums: Moments, *by_part: np.ndarray) -> tuple[Array, Array]:
     def solve(part: tuple[Array, ...]) -> tuple[Array, Array]:
         inputs, own, offset = part
-        xx, xy = (
-            sums.xx[jnp.ix_(inputs, inputs)] * jnp.outer(own, own),
-            own[:, None] * sums.xy[inputs] @ offset,
-        )
+        xx = sums.xx[jnp.ix_(inputs, inputs)] * jnp.outer(own, own)
+        xy = own[:, None] * sums.xy[inputs] @ offset
         own_sums = Moments(sums.mass, own * sums.x[inputs], sums.y @ offset, xx, xy)
         regressor = ridge(own_sums, _PART_RIDGE * len(own) / jnp.maximum(own.sum(), 1))
         return jnp.zeros((len(sums.x), 2), xy.dtype).at[inputs].set(regressor.weights), regressor.bias

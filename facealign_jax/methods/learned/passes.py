@@ -62,10 +62,8 @@ class Learned(Aligner):
     def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int = 0) -> Alignment:
         stages: tuple[Stage, ...] = self.stages if self.zooms == (1,) else (*self.stages[:-1], self._passes)
         *earlier, last = run_stages(stages[first_stage:], canvas, shape, key).stages
-        occlusion, confidence = (
-            jax.nn.sigmoid(last["occlusion_logits"]),
-            jax.nn.sigmoid(last["confidence_logit"]),
-        )
+        occlusion = jax.nn.sigmoid(last["occlusion_logits"])
+        confidence = jax.nn.sigmoid(last["confidence_logit"])
         shape = last["shape"] if self.polish is None else self.polish(canvas, last["shape"], occlusion, key)
         return Alignment(shape, (*earlier, last | {"shape": shape}), occlusion, confidence)
 

@@ -141,7 +141,7 @@ def seven_steps(
     key: PRNGKeyArray,
     displacements: Displacements,
     appearances: Appearances,
-    occluders: Signals,
+    occluders: Float[Array, "occluders appearance_values"] | Standardised,
     occluded: Appearances,
     patterns: Bool[Array, "patterns landmarks"],
     atoms: int = 100,
@@ -199,10 +199,8 @@ def two_steps(
     options: Options = _DEFAULTS,
 ) -> RelationalDictionary:
     """Solves Eq. 4 the ordinary way, on `[s; a]`. Its codes see the displacement, which a test face's can't."""
-    joint, passes = (
-        _side_by_side(displacements, appearances),
-        options.shape_passes + options.appearance_passes,
-    )
+    joint = _side_by_side(displacements, appearances)
+    passes = options.shape_passes + options.appearance_passes
     solver = _Solver(l1, axis_name, weights, options)
     both, _ = solver.learn(key, random_atoms(key, atoms, joint.shape[1]), joint, passes)
     return RelationalDictionary(*jnp.split(both, [displacements.shape[1]], axis=1))
@@ -234,7 +232,11 @@ def unwhiten(atoms: Array, whitening: Whitening) -> Array:
 
 
 def _three_steps(
-    solver: _Solver, key: PRNGKeyArray, shape_atoms: Array, displacements: Signals, appearances: Signals
+    solver: _Solver,
+    key: PRNGKeyArray,
+    shape_atoms: Array,
+    displacements: Displacements,
+    appearances: Appearances,
 ) -> tuple[Array, Array]:
     """Learns `D_a` from the last `D_s`, and returns it with the appearances' codes. Both algorithms begin so."""
     (first, third), options = jax.random.split(key), solver.options
@@ -250,10 +252,10 @@ def _random(key: PRNGKeyArray, atoms: int, *matrices: Any) -> RelationalDictiona
 
 
 @batchwise
-@exact
 def _side_by_side(*parts: Signals) -> Array:
-    rows = [(x.rows - x.mean[None]) @ x.whitening if isinstance(x, Standardised) else x for x in parts]
-    return jnp.concatenate(rows, axis=1)
+    return jnp.concatenate(
+        [part.values() if isinstance(part, Standardised) else part for part in parts], axis=1
+    )
 
 
 @batchwise

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,33 +19,17 @@ from facealign_jax.layers import Linear
 from facealign_jax.methods.cascade import Alignment, Cascade, Results, Task, run_stages
 from facealign_jax.methods.classifier import Examples, fit_classifier
 from facealign_jax.methods.cross_fitting import CrossFitted
-from facealign_jax.methods.regression import Pairs, pairs_at_estimate
+from facealign_jax.methods.regression import pairs_at_estimate
 from facealign_jax.methods.samples import Sample, Split, first_copies, sample_key
-from facealign_jax.methods.srd.algorithms import seven_steps
+from facealign_jax.methods.srd.fitting import DICTIONARY_KEYS, Sets, fit_dictionaries
 from facealign_jax.methods.srd.patterns import Patterns, occlusion_patterns
-from facealign_jax.methods.srd.srd import (
-    DICTIONARY_KEYS,
-    cross_fit_standardised,
-    solver_arguments,
-    stage_key,
-    until_converged,
-)
 from facealign_jax.methods.srd.stage import RelationalStage
-from facealign_jax.methods.srd.standardising import Standardiser
 from facealign_jax.pytrees import record, static
 
 # Purposes of a sample's keys, beyond the stages' numbers.
 _PATTERN, _OCCLUDER = 101, 102
 # The share of the clear samples that get an occluder when the occlusion head is fitted.
 _PASTED_SHARE = 0.6
-
-
-class _Sets(NamedTuple):
-    """The paper's X, Y and Z."""
-
-    clear: Pairs
-    occluders: Pairs
-    occluded: Pairs
 
 
 @record
@@ -65,29 +49,15 @@ class Osrd(Cascade):
 
     @classmethod
     def fit_stage(cls, task: Task, settings: ConfigDict, data: Split[Sample]) -> CrossFitted[RelationalStage]:
-        config, patterns, encoder = task.config, _patterns(task), task.fit_encoder(settings, data.train)
+        patterns, encoder = _patterns(task), task.fit_encoder(settings, data.train)
         pairs = functools.partial(pairs_at_estimate, encoder, settings.robustness)
 
-        def three_sets(samples: Sample) -> _Sets:
+        def three_sets(samples: Sample) -> Sets:
             clear, occluders = pairs(samples), pairs(dataclasses.replace(samples, canvas=samples.background))
             spliced = _splice_rows(patterns, (samples.seed, clear.appearance, occluders.appearance))
-            return _Sets(clear, first_copies(occluders, 2), dataclasses.replace(clear, appearance=spliced))
+            return Sets(clear, first_copies(occluders, 2), dataclasses.replace(clear, appearance=spliced))
 
-        def fit(sets: _Sets, standardiser: Standardiser) -> RelationalStage:
-            steps = functools.partial(
-                seven_steps,
-                occluders=standardiser.appearances(sets.occluders.appearance),
-                occluded=standardiser.appearances(sets.occluded.appearance),
-                patterns=patterns.elemental,
-                occlusion_atoms=config.occlusion_atoms,
-                occluder_weights=sets.occluders.weight,
-                **solver_arguments(config, standardiser, sets.clear),
-            )
-            dictionary = until_converged(steps, stage_key(config, settings), config, standardiser, validation)
-            return standardiser.stage(config, encoder, dictionary, len(patterns.elemental))
-
-        folds, validation = list(map(three_sets, data.folds)), pairs(data.validation)
-        return cross_fit_standardised(fit, folds, [sets.occluded for sets in folds], settings.whitening)
+        return fit_dictionaries(task.config, settings, encoder, data.map(three_sets), patterns.elemental)
 
     @classmethod
     def advance(cls, task: Task, stage: RelationalStage, number: Array, samples: Sample) -> Array:

@@ -1,0 +1,88 @@
+"""The faces that a run and the run of its `polish` share, and the samples that a config makes of them."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from facealign_jax.batching.columns import Store
+from facealign_jax.datasets.crop_cache import CropCache, annotation_digest
+from facealign_jax.datasets.faces import AnnotatedFace, split_by_photo
+from facealign_jax.datasets.missing import fill_missing
+from facealign_jax.geometry.metrics import normalisers_for
+from facealign_jax.geometry.procrustes import generalised_procrustes
+from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.media.stills import Still
+from facealign_jax.methods.cascade import Task
+from facealign_jax.methods.samples import Sample, Split
+from facealign_jax.model_files import load
+from facealign_jax.training.augment import Augmentation
+from facealign_jax.training.sampling import Sampler, copies_by_rarity, deal_into_folds, own_share, rarity
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    faces: list[AnnotatedFace]
+    scheme: Scheme
+    backgrounds: list[Path]
+    store: Store
+
+    def identity(self) -> dict[str, Any]:
+        """Tells this data from any other, wherever its folder is."""
+        files = [face.still.path for face in self.faces if isinstance(face.still, Still)]
+        return {
+            "annotations": annotation_digest(self.faces),
+            "image_bytes": sum(path.stat().st_size for path in files),
+            "backgrounds": len(self.backgrounds),
+            "scheme": dataclasses.asdict(self.scheme),
+        }
+
+    def prepare(self, config: ConfigDict) -> tuple[Task, Split[Sample], Sampler]:
+        """Gives the task, the augmented samples, and the sampler of the training faces."""
+        training, validation = split_by_photo(self.faces, config.data.validation_share)
+        training = training[: config.data.max_faces or None]
+        self._introduce(config.method, len(training), len(validation))
+        filled = np.split(
+            fill_missing(np.stack([face.points for face in training + validation])), [len(training)]
+        )
+        mean_shape, shapes = generalised_procrustes(jnp.asarray(filled[0], jnp.float32))
+        amounts = {field.name: config.augment[field.name] for field in dataclasses.fields(Augmentation)}
+        how = (Augmentation(**amounts), self.scheme, mean_shape)
+
+        def sampler(faces: list[AnnotatedFace], points: np.ndarray) -> Sampler:
+            whole = [dataclasses.replace(face, points=own) for face, own in zip(faces, points, strict=True)]
+            cache = CropCache(self.store.folder, own_share(whole), self.faces, self.backgrounds)
+            return Sampler(faces, cache, faces is training, config.seed, how)
+
+        trainer, validator = sampler(training, filled[0]), sampler(validation, filled[1])
+        copies = copies_by_rarity(rarity(np.asarray(shapes), config.data.balance), config.data.copies)
+        folds = deal_into_folds(copies, config.data.folds)
+        data = Split(
+            tuple(trainer.copies(fold, config.batch_size, self.store) for fold in folds),
+            validator.copies(
+                np.full(len(validation), config.data.validation_copies), config.batch_size, self.store
+            ),
+        )
+        task = Task(
+            config, self.scheme, mean_shape, shapes, lambda: load("learned").aligner.stages[-1].extractor
+        )
+        return task, data, trainer
+
+    def _introduce(self, method: str, training: int, validation: int) -> None:
+        log.info(
+            "%s: %d training and %d validation faces on %d devices; the NME is in percent of the %s",
+            *(method, training, validation, jax.device_count(), normalisers_for(self.scheme)[0]),
+        )
+        if not self.scheme.mirror:
+            log.info(
+                "faces are not mirrored, as no scheme says how these %d points pair up", self.scheme.size
+            )
+        source = self.backgrounds[0].parent if self.backgrounds else "made-up textures"
+        log.info("photos without room for a face-free background get one from %s", source)
