@@ -1,4 +1,4 @@
-"""SRD with an occlusion dictionary, which also says which points are hidden. `:paper` has the paper's k = 5.
+"""SRD with an occlusion dictionary, which also says which points are covered. `:paper` has the paper's k = 5.
 
 facealign train --config osrd --data 300w --workdir runs/osrd
 """

@@ -76,7 +76,7 @@ def remove_drafts_of(path: Path) -> None:
 
 
 def _draft_stem(path: Path) -> str:
-    """Short enough for any file system, however long the name is."""
+    """Starts a draft's name, short enough for any file system however long the file's own is."""
     return f".{path.stem}" if len(path.stem) <= 50 else f".{zlib.crc32(os.fsencode(path.stem)):x}"
 
 

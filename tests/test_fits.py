@@ -144,6 +144,15 @@ def test_several_sets_with_missing_and_covered_points_mix(folder, tmp_path, monk
     assert figures["nme"] < 5 and figures["faces"] == 60
 
 
+@pytest.mark.parametrize(("count", "cause"), [(2, "at least 3 photos"), (9, "missing in every")])
+def test_data_that_cant_be_used_claims_no_workdir(count, cause, tmp_path):
+    images, points, boxes = cartoons(count)
+    points[:, 2] = np.nan
+    with pytest.raises(fa.InputError, match=cause):
+        fa.train("sdm:smoke", fa.Dataset(images, points, boxes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
 def test_without_a_workdir_nothing_is_left_on_disk_and_64_bit_mode_does_no_harm(faces, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)

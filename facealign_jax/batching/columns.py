@@ -141,7 +141,7 @@ def summed(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
 
 def repeat(count: int, step: Callable[[Any, Tree], Tree], state: Tree, rows: Any) -> Tree:
-    """`fori_loop` from 0 for a step that reads `rows`. Columns can't be traced, so they get Python's loop."""
+    """Runs a step that reads `rows` in a `fori_loop` or, as columns can't be traced, in Python's loop."""
     if not _columns(rows):
         return jax.lax.fori_loop(0, count, step, state)
     return functools.reduce(lambda state, index: step(index, state), range(count), state)

@@ -23,7 +23,7 @@ def on_devices(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
 
 def map_rows(function: Callable[[Any], Tree], rows: Any) -> Tree:
-    """`vmap`, except on a CPU, where one face at a time stays in the cache and is several times faster."""
+    """Maps over rows by `vmap`, or on a CPU by a loop, in which one face at a time stays in the cache."""
     return jax.vmap(function)(rows) if is_accelerator() else jax.lax.map(function, rows)
 
 

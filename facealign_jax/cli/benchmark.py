@@ -59,7 +59,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _use_one_core() -> None:
-    """Must come before JAX starts, as its threads inherit this one's core."""
+    """Pins the process to one core. It must come before JAX starts, whose threads inherit that."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     else:

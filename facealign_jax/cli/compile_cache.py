@@ -24,7 +24,7 @@ def keep_programs() -> None:
 
 
 def _discard_torn_entries() -> None:
-    """JAX warns of an entry that it can't read, and never replaces it. Once that is deleted, it writes anew."""
+    """Deletes each cache entry that JAX warns it can't read, since JAX never replaces one itself."""
     show = warnings.showwarning
 
     def showwarning(message: Warning | str, *arguments: Any, **named: Any) -> None:

@@ -74,7 +74,7 @@ def select(path: Path, purpose: Purpose) -> tuple[Part, list[Annotation]]:
 
 
 def _divided(source: Source) -> list[Part]:
-    """By their folders' names. A file's own name counts if it is a list, or if every file's names a split."""
+    """Divides files by their folders' names. A file's own counts if it is a list, or if all name a split."""
     paths = {file: file.relative_to(source.root).with_suffix("").parts for file in source.files}
     splits = {file: split_of(names if source.is_list else names[:-1], file) for file, names in paths.items()}
     if not any(splits.values()):
@@ -87,7 +87,7 @@ def _divided(source: Source) -> list[Part]:
 
 
 def _by_image_folder(root: Path, purpose: Purpose, annotations: list[Annotation]) -> list[Annotation]:
-    """Where the annotations' names say nothing, the folders of their images may."""
+    """Divides annotations by their images' folders, for when their own names say nothing."""
     folders = {face.still.path.parent for face in annotations}
     inside = {folder: Path(relative_name(folder, root)) for folder in sorted(folders)}
     names = {

@@ -51,5 +51,5 @@ def unit_length(vectors: Array, floor: float) -> Array:
 
 
 def clipped_unit_length(vectors: Array) -> Array:
-    """Lowe's normalisation, which keeps one strong edge from outweighing the rest."""
+    """Normalises, clips and normalises again, as Lowe does, so that no one edge outweighs the rest."""
     return unit_length(jnp.minimum(unit_length(vectors, 0.05), 0.2), 0.05)

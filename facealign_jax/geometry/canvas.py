@@ -28,7 +28,7 @@ def place_in_box(shape: Shape) -> Shape:
 
 
 def draw_canvas(image: Image, to_image: Similarity) -> Float[Array, "side side"]:
-    """The canvas, scaled so that its brightest pixels are near 255 whatever the image's range."""
+    """Draws the canvas, scaled so that its brightest pixels are near 255 whatever the image's range."""
     # A box may be somewhat larger than its image; past that, the filter stops widening.
     max_shrink = 1.2 * max(image.shape[:2]) / BOX_PX
     canvas = area_crop(image, to_image, CANVAS_PX, max_shrink)

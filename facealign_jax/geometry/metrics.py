@@ -1,4 +1,4 @@
-"""Alignment errors, in percent of a named distance. They take NumPy and JAX arrays, with any leading axes."""
+"""The terms of the NME: errors in percent of a normaliser, for NumPy or JAX arrays with any leading axes."""
 
 from typing import TypeVar
 
@@ -11,13 +11,13 @@ Values = TypeVar("Values", np.ndarray, jax.Array)
 
 
 def inter_pupil_distance(truth: Values, scheme: Scheme) -> Values:
-    """Between the centres of the eyes, as in the CFSS paper."""
+    """Measures between the centres of the eyes, as in the CFSS paper."""
     left, right = (truth[..., np.array(eye), :].mean(-2) for eye in scheme.eyes)
     return _length(left - right)
 
 
 def outer_corner_distance(truth: Values, scheme: Scheme) -> Values:
-    """Between the outer corners of the eyes, as in the 300-W challenge."""
+    """Measures between the outer corners of the eyes, as in the 300-W challenge."""
     left, right = scheme.eye_corners
     return _length(truth[..., left, :] - truth[..., right, :])
 

@@ -40,7 +40,7 @@ class Stream:
         self._file.flush()
 
     def mark(self, index: int, errors: list[str], state: Any = None) -> None:
-        """A stream can't be resumed, so it keeps no record."""
+        """Records nothing, since a stream can't be resumed."""
 
 
 class PartialFile:
@@ -143,7 +143,7 @@ Destination = Stream | PartialFile
 
 
 def check_replaceable(path: Path) -> None:
-    """Any other file may be someone's annotations, so only earlier JSON lines are replaced."""
+    """Refuses to replace anything but earlier JSON lines, as another file may be someone's annotations."""
     if _is_stream(path):
         return
     if path.exists() and not path.suffix.lower() == path.resolve().suffix.lower() == ".jsonl":

@@ -52,7 +52,7 @@ class Input:
 
 
 def listed_inputs(csv: Path) -> list[Input]:
-    """In the order of the file's rows."""
+    """Lists a box file's inputs, in the order of its rows."""
     inputs, counts = [], collections.Counter[Still]()
     for still, rows in itertools.groupby(read_box_csv(csv), lambda row: row.still):
         _, boxes, lines = zip(*rows, strict=True)

@@ -21,5 +21,5 @@ class Options:
 
     @property
     def detection(self) -> dict[str, Any]:
-        """Those that `align` and `Tracker` share."""
+        """Gives the options that `align` and `Tracker` share."""
         return {"detector": self.detector, "min_face": self.min_face, "min_confidence": self.min_confidence}

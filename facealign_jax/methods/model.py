@@ -62,7 +62,7 @@ class Prediction(NamedTuple):
     Attributes:
         points: `(x, y)` in the image, 0-based, with pixel centres at integers.
         confidence: The probability that this is a face, well aligned.
-        occlusion: The probability that each point is hidden, or `None` from a model that cannot tell.
+        occlusion: The probability that each point is covered, or `None` from a model that cannot tell.
     """
 
     points: Float[Array, "landmarks 2"]

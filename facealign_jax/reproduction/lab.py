@@ -82,7 +82,7 @@ def trained_model(
     overrides: dict[str, Any] | None,
     faces: list[AnnotatedFace] | None,
 ) -> Model:
-    """Trained on `faces`, or on all the data's training faces, unless the workdir has it already."""
+    """Trains a model on `faces` or on all the training faces, unless the workdir has it already."""
     folder, settings = workdir / "runs" / name, load_config(config, overrides)
     saved = load(folder / MODEL_FILE) if (folder / MODEL_FILE).exists() else None
     if saved and saved.config == json.loads(settings.to_json()):

@@ -11,7 +11,7 @@ Affinity = Float[Array, "vertices vertices"]
 
 
 def affinity(vertices: Float[Array, "vertices values"], beta: ArrayLike) -> Affinity:
-    """Eq. 4, `exp(−β ‖x_p − x_q‖²)` off the diagonal, with distances in units of their mean.
+    """Eq. 4: gives `exp(−β ‖x_p − x_q‖²)` off the diagonal, with distances in units of their mean.
 
     That unit lets one β serve both scattered and tight candidates.
     """
@@ -23,7 +23,7 @@ def affinity(vertices: Float[Array, "vertices values"], beta: ArrayLike) -> Affi
 
 @exact
 def replicator_step(weights: Weights, affinities: Affinity) -> Weights:
-    """Eq. 6. Where no vertex supports another, the quotient is 0 / 0, and the weights stay."""
+    """Eq. 6: reweighs the vertices by their support. Where none has any, the weights stay."""
     votes = weights * (affinities @ weights)
     supported = votes.sum() > 1e-15
     return jnp.where(supported, votes / jnp.where(supported, votes.sum(), 1), weights)

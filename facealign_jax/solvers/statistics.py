@@ -26,7 +26,7 @@ class Moments(NamedTuple):
         return self.x / self.mass, self.y / self.mass
 
     def covariances(self) -> tuple[Array, Array]:
-        """Of x with itself, and of x with y."""
+        """Gives the covariance of x with itself, and of x with y."""
         x, y = self.means()
         return self.xx / self.mass - jnp.outer(x, x), self.xy / self.mass - jnp.outer(x, y)
 

@@ -24,6 +24,9 @@ from facealign_jax.model_files import load
 from facealign_jax.training.augment import Augmentation
 from facealign_jax.training.sampling import Sampler, copies_by_rarity, deal_into_folds, own_share, rarity
 
+# The training faces, the validation faces, and the points of each with the missing ones filled in.
+Division = tuple[list[AnnotatedFace], list[AnnotatedFace], list[np.ndarray]]
+
 log = logging.getLogger(__name__)
 
 
@@ -44,14 +47,17 @@ class Corpus:
             "scheme": dataclasses.asdict(self.scheme),
         }
 
-    def prepare(self, config: ConfigDict) -> tuple[Task, Split[Sample], Sampler]:
-        """Gives the task, the augmented samples, and the sampler of the training faces."""
+    def divide(self, config: ConfigDict) -> Division:
+        """Splits off the validation faces and fills in missing points, or says why it can't."""
         training, validation = split_by_photo(self.faces, config.data.validation_share)
         training = training[: config.data.max_faces or None]
+        filled = fill_missing(np.stack([face.points for face in training + validation]))
+        return training, validation, np.split(filled, [len(training)])
+
+    def prepare(self, config: ConfigDict, division: Division) -> tuple[Task, Split[Sample], Sampler]:
+        """Gives the task, the augmented samples, and the sampler of the training faces."""
+        training, validation, filled = division
         self._introduce(config.method, len(training), len(validation))
-        filled = np.split(
-            fill_missing(np.stack([face.points for face in training + validation])), [len(training)]
-        )
         mean_shape, shapes = generalised_procrustes(jnp.asarray(filled[0], jnp.float32))
         amounts = {field.name: config.augment[field.name] for field in dataclasses.fields(Augmentation)}
         how = (Augmentation(**amounts), self.scheme, mean_shape)

@@ -6,6 +6,7 @@ import logging
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +19,10 @@ from facealign_jax.datasets.dataset import Data, gather_faces
 from facealign_jax.datasets.scheme_files import choose_scheme
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.head_pose import factorise_face
-from facealign_jax.methods.cascade import Aligner, Cascade
+from facealign_jax.methods.cascade import Aligner, Cascade, Task
 from facealign_jax.methods.confidence import Verifier, fit_verifier
 from facealign_jax.methods.model import METHODS, Model
+from facealign_jax.methods.samples import Sample, Split
 from facealign_jax.model_files import save
 from facealign_jax.model_files.flat import unflatten
 from facealign_jax.platforms import float32
@@ -30,6 +32,7 @@ from facealign_jax.training.config_files import load_config
 from facealign_jax.training.corpus import Corpus
 from facealign_jax.training.curves import Curves
 from facealign_jax.training.descent import fit_learned
+from facealign_jax.training.sampling import Sampler
 from facealign_jax.training.stagewise import fit_cascade
 from facealign_jax.training.workdir import MODEL_FILE, claim, is_of_format_1
 
@@ -73,10 +76,11 @@ def train(
 
 def _run(config: ConfigDict, corpus: Corpus, workdir: Path, keep: bool) -> Model:
     """Claims the workdir and fits the model. To `keep` it, saves it there as a result or as a failure."""
+    division = corpus.divide(config)  # first, so that data that can't be used claims no workdir
     with claim(workdir, config, corpus.identity()):
         polish = _run(config.polish, corpus, workdir / "polish", keep) if "polish" in config else None
         curves = Curves(workdir, corpus.scheme)
-        model = _fit(config, corpus, Checkpointer(workdir), curves, polish)
+        model = _fit(*corpus.prepare(config, division), Checkpointer(workdir), curves, polish)
         baseline, error = curves.validation_errors()
         if keep and jax.process_index() == 0:
             save(model, path := workdir / (MODEL_FILE if error <= baseline else "failed.safetensors"))
@@ -90,10 +94,10 @@ def _run(config: ConfigDict, corpus: Corpus, workdir: Path, keep: bool) -> Model
 
 
 def _fit(
-    config: ConfigDict, corpus: Corpus, checkpointer: Checkpointer, curves: Curves, polish: Model | None
+    task: Task, data: Split[Sample], sampler: Sampler, checkpointer: Checkpointer, curves: Curves, polish: Any
 ) -> Model:
-    """Fits the aligner, its confidence and the 3D face."""
-    task, data, sampler = corpus.prepare(config)
+    """Fits the aligner, its confidence and the 3D face. `polish` is the model of SDM that came first, if any."""
+    config = task.config
     curves.report(0, data)
     aligner: Aligner
     if issubclass(method := METHODS[config.method], Cascade):

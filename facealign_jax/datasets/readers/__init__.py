@@ -61,6 +61,6 @@ def find_sources(path: Path) -> list[Source]:
 
 
 def _reader_of(file: Path) -> ModuleType | None:
-    """By its content, so that notes, logs and box files are not taken for annotations."""
+    """Picks a reader by the content, so that notes, logs and box files are not taken for annotations."""
     readers = (pts, labelme, coco, dlib_xml, wflw, plain_csv, helen)
     return next((reader for reader in readers if attempt(reader.recognises, file) is True), None)
