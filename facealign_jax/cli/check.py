@@ -25,8 +25,8 @@ flags.DEFINE_list("models", bundled_names(), "Bundled names or model files to co
 flags.DEFINE_list("methods", ["sdm", "srd", "osrd", "cfss", "learned"], "The methods to train.", FLAGS)
 flags.DEFINE_integer("batch", None, "Faces in a batch. Default: 256, and 8 on a CPU.", 8, 4096, FLAGS)
 
-# The face is 92 px wide. The mean shape's NME on these faces is about 15.
-_MOST_PIXELS, _MOST_CONFIDENCE, _MOST_NME = 0.5, 0.05, 8
+# The face is 92 px wide. The mean shape's NME on these faces is 13.
+_MOST_PIXELS, _MOST_CONFIDENCE, _MOST_NME = 0.5, 0.05, 5
 
 
 def run(arguments: list[str]) -> int:

@@ -2,9 +2,8 @@
 
 import difflib
 import importlib.resources
-import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +40,11 @@ def load_config(spec: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
 def override(config: ConfigDict, arguments: list[str]) -> list[str]:
     """Applies the `--config.KEY=VALUE` flags among the arguments, and returns the others."""
     known, values, argv = flat_config(config), flags.FlagValues(), ["", *arguments]
-    for key in (
-        word.removeprefix("--config.").partition("=")[0] for word in arguments if word.startswith("--config.")
-    ):
-        if key not in known:
-            hint = "".join(
-                f"; did you mean config.{close}?" for close in difflib.get_close_matches(key, known, 1)
-            )
+    for word in arguments:
+        key = word.partition("=")[0]
+        if key.startswith("--config.") and (key := key.removeprefix("--config.")) not in known:
+            close = difflib.get_close_matches(key, known, 1)
+            hint = f"; did you mean config.{close[0]}?" if close else ""
             raise InputError(f"config.{key}: no such config key{hint}")
     try:
         config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
@@ -63,15 +60,13 @@ def override(config: ConfigDict, arguments: list[str]) -> list[str]:
     return others
 
 
-def flat_config(config: ConfigDict) -> dict[str, Any]:
+def flat_config(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
     """Lists the values by their dotted keys."""
-
-    def items(section: ConfigDict, prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in section.items():
-            yield from (
-                items(value, f"{prefix}{name}.")
-                if isinstance(value, ConfigDict)
-                else [(prefix + name, value)]
-            )
-
-    return dict(items(config, ""))
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        flat |= (
+            flat_config(value, f"{prefix}{name}.")
+            if isinstance(value, ConfigDict)
+            else {prefix + name: value}
+        )
+    return flat
