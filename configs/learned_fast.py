@@ -1,20 +1,23 @@
 """The learned method with smaller crops, fewer steps and one pass, for speed.
 
-facealign train --config learned_fast --data 300w --workdir runs/learned_fast
+facealign train --config learned_fast --data 300w --data merl_rav --validation aflw2000/validation \\
+    --backgrounds backgrounds --backgrounds no_faces --backgrounds fddb/train --workdir runs/learned_fast
 """
 
-from facealign_jax.configs import learned, sdm
+from facealign_jax.configs import learned
 from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:
     config = learned.get_config(variant)
     if not variant:
-        config.update(batch_size=16, updates=20000, weight_decay=0.03, start_jitter=0.012, zooms=(1.0,))
-        config.augment.update(roll=14.0, warp=0.7, blur=0.2, lighting=0.6, noise=0.15, jpeg=0.15)
-        config.stages.update(face_px=(22, 48), crop_px=(32, 64), levels=(2, 3), channels=(16, 24))
+        config.update(
+            batch_size=16, updates=31500, rounds=15, weight_decay=0.025, start_jitter=0.01, zooms=(1.0,)
+        )
+        config.data.source_balance = 0.7
+        config.augment.update(
+            roll=14.0, warp=0.6, occluders=0.22, blur=0.12, lighting=0.5, noise=0.1, jpeg=0.1
+        )
+        config.stages.update(face_px=(24, 55), crop_px=(32, 64), levels=(2, 3), channels=(16, 24))
         config.stages.update(grid=(2,), width=(24, 48), steps=(1, 3))
-        config.polish = sdm.get_config()
-        config.polish.stages.update(face_px=(48, 48, 60, 60, 76), reach=(1.3, 1.3, 1.3, 1.3, 1.1))
-        config.polish.stages.update(components=(24,), shared_pca=(True,))
     return config

@@ -35,6 +35,8 @@ Keys = Mapping[str, Number | Choice]
 
 WHOLE, COUNT = Number(multiple=1), Number(1, 10**5, 1)
 FLAG = Choice((False, True))
+# A flag and an amount that are off unless the config has them.
+OPTION, AMOUNT = FLAG._replace(optional=True), Number(optional=True)
 
 
 def within(section: str, keys: Keys) -> dict[str, Number | Choice]:

@@ -8,10 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from facealign_jax.kernels import mean_last
+from facealign_jax.platforms import by_platform
 from facealign_jax.pytrees import record
 
 KeyStream = Iterator[PRNGKeyArray]
 Planes = Float[Array, "rows columns channels"]
+
+_SMALL_MAP = 8
 
 
 @record
@@ -54,12 +57,30 @@ def convolve(layer: Linear, planes: Planes, stride: int = 1) -> Array:
     side = math.isqrt(len(layer.weights) // channels)
     if side == 1:
         return layer(planes[::stride, ::stride])
-    kernel = layer.weights.reshape(side, side, channels, -1)
-    layout = ("NHWC", "HWIO", "NHWC")
-    sums = jax.lax.conv_general_dilated(
-        planes[None], kernel, (stride, stride), "SAME", dimension_numbers=layout
+    kernel, layout = layer.weights.reshape(side, side, channels, -1), ("NHWC", "HWIO", "NHWC")
+
+    def plain(planes: Planes, kernel: Array) -> Array:
+        return jax.lax.conv_general_dilated(
+            planes[None], kernel, (stride, stride), "SAME", dimension_numbers=layout
+        )[0]
+
+    def by_windows(planes: Planes, kernel: Array) -> Array:
+        padding = jax.lax.padtype_to_pads(planes.shape[:2], (side, side), (stride, stride), "SAME")
+        padded = jnp.pad(planes, (*padding, (0, 0)))
+        rows, columns = (length - side + 1 for length in padded.shape[:2])
+        windows = [
+            jax.lax.slice(padded, (y, x, 0), (y + rows, x + columns, channels), (stride, stride, 1))
+            for y in range(side)
+            for x in range(side)
+        ]
+        return jnp.concatenate(windows, axis=-1) @ kernel.reshape(layer.weights.shape)
+
+    # A CPU's own convolution is slow on small maps, and so is its gradient with a stride.
+    is_slow = stride > 1 or len(planes) <= _SMALL_MAP
+    return (
+        by_platform(planes, kernel, cpu=by_windows if is_slow else plain, plain=plain)
+        + layer.bias[None, None]
     )
-    return sums[0] + layer.bias[None, None]
 
 
 def space_to_depth(planes: Planes, side: int) -> Array:

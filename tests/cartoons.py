@@ -1,4 +1,6 @@
-"""Cartoon faces of six points, and tiny configs for them. Release 0.1.0 made `data/format_1.zip` of both."""
+"""Cartoon faces of six points, and tiny configs for them. The releases made `data/format_*.zip` of both."""
+
+import json
 
 import cv2
 import numpy as np
@@ -52,3 +54,16 @@ def get_config(method):
     if method.endswith("srd"):
         config.atoms = 16
     return config
+
+
+def write_coco(folder):
+    """Lists the cartoons that `write_cartoons` wrote, with every fifth point flagged as covered."""
+    _, points, boxes = cartoons(40)
+    flags = 1 + (np.arange(240) % 5 > 0).reshape(40, 6, 1)
+    rows = [
+        {"image_id": index, "keypoints": own.ravel().tolist(), "bbox": [*box[:2], *box[2:] - box[:2]]}
+        for index, (own, box) in enumerate(zip(np.dstack([points, flags]), boxes, strict=True))
+    ]
+    images = [{"id": index, "file_name": f"{index}.bmp"} for index in range(40)]
+    (folder / "faces.json").write_text(json.dumps({"images": images, "annotations": rows}))
+    return folder / "faces.json"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import sklearn.datasets
 import sklearn.metrics
-from helpers import PORTRAIT_BOX, ROOT, distance, finish, start_command
+from helpers import PORTRAIT_BOX, ROOT, SHARED, distance, finish, start_command
 
 import facealign_jax as fa
 from facealign_jax.datasets.faces import read_faces
@@ -21,18 +21,20 @@ from facealign_jax.media.pixels import to_grey
 from facealign_jax.model_files import bundled_names
 from facealign_jax.training.config_files import named_configs
 
+LEARNED = ["learned", "learned_fast"]
 
-def documented(name):
-    """The model's row in the table of accuracy."""
+
+def documented(name, first_column="Common"):
+    """The model's row in a table of the results."""
     header, _, *lines = re.search(
-        r"\| Model \| Common.*?\n\n", (ROOT / "docs/results.md").read_text(), re.DOTALL
+        rf"\| Model \| {first_column}.*?\n\n", (ROOT / "docs/results.md").read_text(), re.DOTALL
     )[0].splitlines()
     row = next(line for line in lines if line.startswith(f"| `{name}` |"))
-    cells = zip(header.split("|")[2:], row.replace("%", "").split("|")[2:], strict=True)
+    cells = zip(header.split("|")[2:], re.sub("[%°]", "", row).split("|")[2:], strict=True)
     return {column.strip(): float(cell) for column, cell in cells if cell.strip()}
 
 
-def scores(model, folder, boxes, tmp_path):
+def scores(model, folder, boxes, tmp_path, scorer="score.py"):
     header, *lines = (folder / boxes).read_text().splitlines()
     test_lines = [
         f"{folder}/{line}" for line in lines if "trainset" not in line and not line.startswith("afw")
@@ -44,7 +46,7 @@ def scores(model, folder, boxes, tmp_path):
             "predict", "--model", model, "--boxes", tmp_path / "boxes.csv", "--out", out, optimised=True
         )
     )
-    return json.loads(subprocess.check_output([sys.executable, folder.parents[1] / "score.py", out, folder]))
+    return json.loads(subprocess.check_output([sys.executable, SHARED.parent / scorer, out, folder]))
 
 
 @pytest.mark.parametrize("name", bundled_names())
@@ -69,6 +71,44 @@ def test_occluded_faces(name, shared, tmp_path):
     assert figures["occlusion_recall_at_80_precision"] == pytest.approx(
         expected["Covered points found"], abs=1
     )
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_profiles_real_occlusion_and_pose_are_as_documented_and_as_evaluate_says(name, shared, tmp_path):
+    folder = shared / "aflw2000/test"
+    theirs, ours = scores(name, folder, "boxes.csv", tmp_path, "score_wild.py"), fa.evaluate(name, folder)
+    expected = documented(name, "NME")
+    for column, their_name, our_name in [
+        ("NME", "nme", "nme"),
+        ("Pose error", "pose_degrees", "pose_degrees"),
+        ("Covered points found", "covered_recall_at_80_precision", "covered_recall"),
+        ("Far side flagged", "turned_away_flagged_%", "far_side_flagged"),
+        ("Good and trusted", "good_and_trusted_%", "good_and_trusted"),
+    ]:
+        assert ours[our_name] == pytest.approx(theirs[their_name], rel=0.01)
+        assert expected[column] == pytest.approx(theirs[their_name], rel=0.015)
+    assert ours["faces"] == 550 and expected["Profile"] == pytest.approx(theirs["profile"], rel=0.01)
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_a_turned_face_is_not_trusted(name, portrait):
+    square = portrait[:484, 22:506]
+    for turns in range(4):
+        (face,) = fa.align(np.rot90(square, turns), name, boxes=[(150, 150, 334, 334)])
+        assert (face.confidence > 0.5) == (turns == 0)
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_a_face_that_the_frame_cuts_is_trusted_and_its_lost_points_are_flagged(name, portrait):
+    (whole,), photo = fa.align(portrait, name, boxes=[PORTRAIT_BOX]), portrait[:, :320]
+    for face in (
+        *fa.align(photo, name, boxes=[PORTRAIT_BOX]),
+        fa.predict(fa.load(name), photo, PORTRAIT_BOX),
+    ):
+        points, occlusion = np.asarray(face.points), np.asarray(face.occlusion)
+        lost = points[:, 0] > 319.5
+        assert lost.sum() > 4 and np.all(occlusion[lost] == 1) and occlusion[27:36].max() < 0.5
+        assert face.confidence > 0.5 and distance(points, whole.points) < 5
 
 
 @pytest.mark.slow
@@ -109,7 +149,7 @@ def face_free_patches(shared, count):
     return patches
 
 
-@pytest.mark.parametrize("name", ["learned", "learned_fast"])
+@pytest.mark.parametrize("name", LEARNED)
 @pytest.mark.parametrize("damage", ["roll 45", "roll -45", "small", "jpeg", "dark"])
 def test_the_learned_models_take_what_users_bring(name, damage, portrait):
     (clean,) = fa.align(portrait, name, boxes=[PORTRAIT_BOX])

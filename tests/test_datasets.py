@@ -7,13 +7,15 @@ from helpers import write_pts
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from facealign_jax import Dataset, InputError
+from facealign_jax import Dataset, InputError, load
 from facealign_jax.datasets import crop_cache
-from facealign_jax.datasets.backgrounds import pick_background
+from facealign_jax.datasets.backgrounds import Background, find_backgrounds, pick_background
 from facealign_jax.datasets.dataset import gather_faces
 from facealign_jax.datasets.faces import read_faces, split_by_photo
 from facealign_jax.datasets.missing import fill_missing
 from facealign_jax.datasets.readers.pts import read_pts
+from facealign_jax.geometry.head_pose import rotation_matrix
+from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.media.stills import Still
 from facealign_jax.media.windows import box_size
 
@@ -94,10 +96,25 @@ def test_a_background_comes_from_the_photo_if_it_has_room(tmp_path):
     photo, face = np.full((300, 300), 10, "u1"), np.array([20.0, 20, 80, 80])
     photo[20:80, 20:80] = 255
     Image.new("L", (50, 50), 99).save(tmp_path / "wall.png")
-    rng = np.random.default_rng(0)
-    assert all(pick_background(rng, photo, [face], [tmp_path / "wall.png"]).max() == 10 for _ in range(30))
-    assert np.all(pick_background(rng, photo[:120, :120], [face], [tmp_path / "wall.png"]) == 99)
+    rng, wall = np.random.default_rng(0), Background(tmp_path / "wall.png")
+    assert all(pick_background(rng, photo, [face], [wall]).max() == 10 for _ in range(30))
+    assert np.all(pick_background(rng, photo[:120, :120], [face], [wall]) == 99)
     assert pick_background(rng, photo[:120, :120], [face], []).std() > 5
+
+
+def test_backgrounds_keep_clear_of_the_faces_that_their_folder_lists(tmp_path):
+    photo = np.full((200, 300), 99, "u1")
+    photo[70:130, 120:180] = 255
+    (tmp_path / "images").mkdir()
+    for name in ("images/crowd.png", "beside.png"):
+        Image.fromarray(photo).save(tmp_path / name)
+    (tmp_path / "faces.csv").write_text(
+        "image,x0,y0,x1,y1\nimages/crowd.png,120,70,180,130\nbeside.png,120,70,180,130\n"
+    )
+    backgrounds, rng = find_backgrounds([], [tmp_path]), np.random.default_rng(0)
+    assert len(backgrounds) == 2
+    for _ in range(30):
+        assert np.all(pick_background(rng, photo[:9, :9], [np.array([0.0, 0, 9, 9])], backgrounds) == 99)
 
 
 def test_the_crop_cache_decodes_once_and_notices_changes(toy_faces, tmp_path, monkeypatch):
@@ -149,6 +166,15 @@ def test_a_data_set_takes_any_kind_of_image_and_keeps_a_photos_faces_together(tm
 def test_data_sets_with_other_landmarks_dont_mix(toy_faces):
     with pytest.raises(InputError, match="face 0: 6 points, where the others have 68"):
         gather_faces([toy_faces, Dataset(*cartoons(3))], "train")
+
+
+def test_the_far_side_of_a_profile_is_filled_in_behind_the_near_side():
+    face, rng = np.asarray(load("sdm").mean_face_3d), np.random.default_rng(0)
+    angles = rng.uniform([-90, -20, -20], [90, 20, 20], (300, 3))
+    shapes = 100 * face @ rotation_matrix(angles).mT[..., :2] + rng.normal(0, 0.5, (300, 68, 2))
+    far = np.outer(angles[:, 0] * (np.abs(angles[:, 0]) > 45), face[:, 0]) > 5
+    filled = fill_missing(np.where(far[..., None], np.nan, shapes), IBUG_68.mirror)
+    assert np.linalg.norm(filled - shapes, axis=2)[far].mean() < 3  # the face is 100 px wide
 
 
 def test_missing_points_are_filled_in_from_the_others(portrait_points):

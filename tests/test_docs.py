@@ -76,6 +76,6 @@ def test_the_map_of_the_equations_names_real_functions():
 def test_every_config_key_is_explained():
     page = (ROOT / "docs/configs.md").read_text()
     for name in named_configs():
-        config = load_config(name).to_dict() | {"polish": None}
+        config = load_config(name).to_dict()
         keys = [key for top, value in config.items() for key in (value if isinstance(value, dict) else [top])]
         assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}`", page)] == []

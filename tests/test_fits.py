@@ -1,4 +1,4 @@
-"""A tiny fit of every method and of each paper's config, and the files and workdirs of format 1."""
+"""A tiny fit of every method and of each paper's config, and the files and workdirs of earlier formats."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import chex
 import jax
 import numpy as np
 import pytest
-from cartoons import cartoons, get_config, write_cartoons
+from cartoons import cartoons, get_config, write_cartoons, write_coco
 from helpers import ROOT, distance, enable_x64, final_error
 from numpy.testing import assert_allclose
 
@@ -82,13 +82,27 @@ def test_an_interrupted_workdir_of_format_1_resumes(method, folder, format_1):
     )
     for path in ("model", "checkpoints/stage_2", "checkpoints/verifier", "checkpoints/occlusion"):
         (workdir / f"{path}.safetensors").unlink(missing_ok=True)
-    model = fa.train(get_config(method), folder, workdir)
+    model = fa.train(workdir / "config.json", folder, workdir)
     assert "stage_1: resumed" in (workdir / "train.log").read_text()
-    # SRD draws other first atoms now.
-    tolerance = 0.15 if method.endswith("srd") else 0.03
+    # SRD draws other first atoms now, and the learned method other negatives.
+    tolerance = 0.03 if method in ("sdm", "cfss") else 0.15
     assert final_error(workdir, "validation_augmented") == pytest.approx(released_error, rel=tolerance)
     if method != "learned":
         chex.assert_trees_all_close(model.aligner.stages[0], released.aligner.stages[0])
+
+
+def test_a_model_of_format_2_predicts_as_it_did_and_its_workdir_resumes_without_cocos_flags(tmp_path):
+    zipfile.ZipFile(ROOT / "tests/data/format_2.zip").extractall(tmp_path)
+    workdir, listing = tmp_path / "learned", write_coco(write_cartoons(tmp_path / "faces"))
+    released = fa.load(workdir / "model.safetensors")
+    found = fa.predict(released, IMAGE, BOX, jax.random.key(0))
+    for name, values in json.loads((workdir / "prediction.json").read_text()).items():
+        assert_allclose(getattr(found, name), values, atol=0.01)
+    with pytest.raises(fa.InputError, match=r"go on with --config .*config\.json"):
+        fa.train(get_config("learned"), listing, workdir)
+    (workdir / "model.safetensors").unlink()
+    resumed = fa.train(workdir / "config.json", listing, workdir)
+    chex.assert_trees_all_equal(resumed.aligner.stages[0].steps, released.aligner.stages[0].steps)
 
 
 def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder, format_1):

@@ -53,7 +53,7 @@ def labelled(**metadata):
         (pickle.dumps({"weights": [1, 2, 3]}), "foreign"),
         (b"version https://git-lfs.github.com/spec/v1", "foreign"),
         (labelled(format="pt"), "foreign"),
-        (labelled(format="facealign-jax", format_version="3"), "version 3 is newer"),
+        (labelled(format="facealign-jax", format_version="4"), "version 4 is newer"),
         (labelled(format="facealign-jax", format_version="2"), "damaged"),
         (labelled(format="facealign-jax", format_version="1", structure="{"), "damaged"),
     ],
@@ -89,7 +89,7 @@ def saved(tmp_path_factory):
 def test_a_file_is_a_config_and_arrays_by_path(saved):
     with safetensors.safe_open(saved, "numpy") as file:
         metadata, names = file.metadata(), file.keys()
-    assert metadata["format_version"] == "2" and json.loads(metadata["config"])["method"] == "cfss"
+    assert metadata["format_version"] == "3" and json.loads(metadata["config"])["method"] == "cfss"
     assert "aligner.stages.0.regressors.0.squeeze" in names
     assert not re.search(r"Stage|Encoder|Linear", json.dumps(metadata))
 
@@ -147,8 +147,8 @@ def test_a_users_class_of_the_same_name_changes_nothing():
 def test_loading_never_runs_code_that_a_file_names(tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     monkeypatch.syspath_prepend(tmp_path)
-    flat = flatten(fa.load("learned_fast"))
-    for path in ("aligner.registered_as", "aligner.polish.refiner.encoder.extractor.feature"):
+    flat = flatten(fa.load("sdm"))
+    for path in ("aligner.registered_as", "aligner.stages.0.encoder.extractor.feature"):
         container.write_flat(tmp_path / "model", flat | {path: "planted"})
         with pytest.raises(fa.InputError, match="'planted' is not registered"):
             fa.load(tmp_path / "model")

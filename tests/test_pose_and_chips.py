@@ -1,4 +1,7 @@
+import dataclasses
+
 import cv2
+import jax
 import numpy as np
 import pytest
 from helpers import distance, pupils
@@ -6,8 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import facealign_jax as fa
-from facealign_jax.geometry.head_pose import factorise_face
+from facealign_jax.geometry.head_pose import degrees_between, factorise_face
 from facealign_jax.geometry.layouts import IBUG_68
+from facealign_jax.geometry.pose_map import fit_pose_map
 from facealign_jax.photos.chips import TEMPLATE
 
 
@@ -21,10 +25,22 @@ def model():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_pose_inverts_a_rotation(model, seed):
+def test_without_measured_poses_the_rigid_face_inverts_a_rotation(model, seed):
     angles = np.random.default_rng(seed).uniform(-50, 50, 3)
     points = 80 * seen_from(np.array(model.mean_face_3d), *angles) + 200
-    assert_allclose(fa.head_pose(model, points), angles, atol=0.05)
+    assert_allclose(fa.head_pose(dataclasses.replace(model, pose_map=None), points), angles, atol=0.05)
+
+
+def test_a_pose_map_learns_its_labels_zero_up_to_full_profile_and_at_any_roll(model):
+    rng = np.random.default_rng(0)
+    face = Rotation.from_euler("x", 12, degrees=True).apply(np.array(model.mean_face_3d))
+    angles = rng.uniform([-90, -30, -20], [90, 30, 20], (400, 3))
+    angles[300:, 2] *= 9
+    shapes = np.stack([rng.uniform(20, 200) * seen_from(face, *each) + 300 for each in angles])
+    labels = angles[:300].copy()
+    labels[::30, 0] *= -1  # some labels are simply wrong
+    pose_map = fit_pose_map(model.mean_shape, shapes[:300], labels, IBUG_68.mirror)
+    assert degrees_between(jax.vmap(pose_map)(shapes[300:].astype("f4")), angles[300:]).max() < 3
 
 
 def test_the_signs_are_the_documented_ones(model):
@@ -34,7 +50,7 @@ def test_the_signs_are_the_documented_ones(model):
     nose_up[27:, 1] -= 0.1
     for axis, shape in enumerate((nose_right, nose_up, left_eye_higher)):
         assert fa.head_pose(model, shape)[axis] > 3
-    assert_allclose(fa.head_pose(model, ahead), 0, atol=2)
+    assert_allclose(fa.head_pose(model, ahead)[::2], 0, atol=2)
 
 
 def test_factorisation_recovers_a_rigid_face(model):

@@ -125,12 +125,47 @@ def test_a_bad_list_says_why(name, text, cause, folder):
         read_faces(folder / name if name == "a.txt" else folder, "train")
 
 
-@pytest.mark.parametrize("purpose", ["train", "test"])
-def test_a_face_needs_half_of_its_points(purpose, folder):
+def test_cocos_flags_tell_occlusion_only_if_some_point_is_visible(folder):
+    flags = np.r_[0, 1, 1, np.full(95, 2)]
+    (folder / "a.json").write_text(as_coco(seen=flags))
+    assert np.flatnonzero(read_faces(folder, "train")[0].covered).tolist() == [1, 2]
+    (folder / "a.json").write_text(as_coco(seen=np.minimum(flags, 1)))
+    assert read_faces(folder, "train")[0].covered is None
+
+
+@pytest.mark.parametrize(
+    ("table", "pose", "view"),
+    [
+        (f"image,view,yaw,pitch,roll\n{NAME},Profile,-80.5,3,4\n", [-80.5, 3, 4], "profile"),
+        (f"Roll;Pitch;Yaw;File\n4;3;-80,5;./{NAME}\n", [-80.5, 3, 4], ""),
+        (f"image,view,yaw,pitch,roll\n{NAME},$x$,,3,4\n", None, ""),
+        (f"image,yaw,pitch,roll\n{NAME},1,2,3\n{NAME},4,5,6\n", None, ""),
+        ("a table of something else\n", None, ""),
+    ],
+)
+def test_a_face_gets_its_pose_from_pose_csv(table, pose, view, folder):
+    (folder / "a.json").write_text(as_coco())
+    (folder / "pose.csv").write_text(table)
+    (face,) = read_faces(folder, "test")
+    assert (face.pose if pose is None else face.pose.tolist(), face.subset) == (pose, view)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [(f"{NAME},900,0,0", "line 2: .* degrees"), ("b.jpg,0,0,0", "none of its")]
+)
+def test_a_bad_pose_csv_says_why(row, cause, folder):
+    (folder / "a.json").write_text(as_coco())
+    (folder / "pose.csv").write_text(f"image,yaw,pitch,roll\n{row}\n")
+    with pytest.raises(InputError, match=cause):
+        read_faces(folder, "test")
+
+
+@pytest.mark.parametrize(("purpose", "too_few"), [("train", 48), ("test", 32)])
+def test_a_face_needs_half_of_its_points_or_a_third_to_be_scored(purpose, too_few, folder):
     (folder / "a.json").write_text(as_coco(seen=np.arange(98) != 4))
     (face,) = read_faces(folder, purpose)
     assert np.flatnonzero(np.isnan(face.points[:, 0])).tolist() == [4]
-    (folder / "a.json").write_text(as_coco(seen=np.arange(98) < 48))
+    (folder / "a.json").write_text(as_coco(seen=np.arange(98) < too_few))
     with pytest.raises(InputError, match=f"no {purpose} faces"):
         read_faces(folder, purpose)
 

@@ -239,8 +239,16 @@ def test_augmented_points_and_their_flags_stay_on_the_pixels_that_they_mark(samp
         mass = made.canvas[row].astype(float)
         centre = [mass.sum(axis) @ np.arange(len(mass)) / mass.sum() for axis in (0, 1)]
         assert_allclose(made.truth[row, 45 if mirrored else 36], centre, atol=0.25)
-        flagged = np.flatnonzero(~made.labelled[row]), np.flatnonzero(made.covered[row])
-        assert np.concatenate(flagged).tolist() == ([16, 15] if mirrored else [0, 1])
+        assert np.flatnonzero(~made.labelled[row]).tolist() == [16 if mirrored else 0]
+        assert np.flatnonzero(made.covered[row]).tolist() == ([15, 16] if mirrored else [0, 1])
+
+
+def test_a_face_without_occlusion_labels_is_judged_only_if_no_face_has_any(sampler):
+    unknown = [dataclasses.replace(face, covered=None) for face in sampler.faces]
+    first = np.eye(23)[0]
+    for faces, judged in ((sampler.faces, 68), (unknown[:1] + sampler.faces[1:], 0), (unknown, 67)):
+        (batch,) = dataclasses.replace(sampler, faces=faces).random_batches(first, 2, 1, step=0)
+        assert set(batch.judged.sum(-1).flat) == {judged}
 
 
 @pytest.mark.parametrize("variant", ["", ":paper", ":smoke"])
@@ -270,6 +278,15 @@ def test_overrides_are_parsed_as_the_values_that_they_replace(features):
     assert config.stages.feature == ("brief", "brief", "sift")
 
 
+@pytest.mark.parametrize("name", ["learned", "cfss:paper"])
+def test_a_runs_config_json_is_its_config(name, tmp_path):
+    (tmp_path / "config.json").write_text(load_config(name).to_json())
+    assert load_config(tmp_path / "config.json", {"seed": 3}) == load_config(name, {"seed": 3})
+    (tmp_path / "config.json").write_text("[1]")
+    with pytest.raises(fa.InputError, match="not a run's config"):
+        load_config(tmp_path / "config.json")
+
+
 def test_each_method_checks_its_own_keys_and_names_those_that_nothing_reads(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("facealign_jax"), "propagate", True)
     config = load_config("sdm").unlock()
@@ -279,4 +296,6 @@ def test_each_method_checks_its_own_keys_and_names_those_that_nothing_reads(capl
     with pytest.raises(fa.InputError, match=r"config\.atoms must be from 1"):
         check_config(load_config("srd", {"atoms": -1}))
     with pytest.raises(fa.InputError, match=r"config\.polish\.stages\.cell_px must be a multiple of 2"):
-        check_config(load_config("learned", {"polish.stages.cell_px": 5}))
+        polished = load_config("learned").unlock()
+        polished.polish = load_config("sdm", {"stages.cell_px": 5})
+        check_config(polished)

@@ -1,8 +1,9 @@
-"""Times models against dlib's 68-point shape predictor, in turns, on the same faces and on one core.
+"""Times models against dlib's 68-point shape predictor on one core, each in a loop of its own.
 
   facealign benchmark --data PATH [--models sdm,cfss] [--faces 300] [--plot FILE.png]
 
-It needs the `benchmark` extra. docs/results.md explains the columns.
+It needs the `benchmark` extra, and adds MediaPipe's Face Mesh if that is installed.
+docs/results.md explains the columns.
 """
 
 import logging
@@ -15,7 +16,8 @@ from absl import flags
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.errors import InputError
 from facealign_jax.model_files import bundled_names, load
-from facealign_jax.reports.speed import core_rates, faces_to_time, load_dlib, measure, plot
+from facealign_jax.reports.peers import load_dlib, load_mediapipe
+from facealign_jax.reports.speed import core_rates, faces_to_time, measure, plot, race
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
@@ -24,18 +26,7 @@ flags.DEFINE_list("models", bundled_names(), "Bundled names or model files.", FL
 flags.DEFINE_integer("faces", None, "Use only so many faces, evenly spread.", 1, None, FLAGS)
 flags.DEFINE_string("plot", None, "A new .png file for NME against time.", FLAGS)
 
-_COLUMNS = (
-    "ms",
-    "dlib ms",
-    "ratio",
-    "batched/s",
-    "compile s",
-    "MFLOP",
-    "MB",
-    "floor ms",
-    "NME",
-    "dlib NME",
-)
+_COLUMNS = ("ms", "dlib ms", "ratio", "NME", "dlib NME", "batched/s", "compile s", "MFLOP", "MB", "floor ms")
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +41,17 @@ def run(arguments: list[str]) -> int:
     print("one core does {:.0f} GFLOPS and reads {:.0f} GB/s".format(*core_rates()))
     print(f"{'model':16}", *(f"{column:>10}" for column in _COLUMNS))
     for name in FLAGS.models:
-        speed = speeds[name] = measure(load(name), dlib, faces)
-        figures = (*speed[:2], speed.ms / speed.dlib_ms, *speed[2:])
-        print(f"{name:16}", *(f"{figure:10.2f}" for figure in figures), flush=True)
+        speeds[name], costs = measure(load(name), dlib, faces)
+        _print_row(name, *speeds[name], *costs)
+    if mediapipe := load_mediapipe():
+        _print_row("MediaPipe", *race(mediapipe, dlib, faces)[:3])
     if FLAGS.plot:
         plot(speeds, Path(FLAGS.plot))
     return 0
+
+
+def _print_row(name: str, *figures: float) -> None:
+    print(f"{name:16}", *(f"{figure:10.2f}" for figure in figures), flush=True)
 
 
 def _use_one_core() -> None:

@@ -1,4 +1,4 @@
-"""Measures a model's NME on annotated faces. In 300-W's layout those are the test faces.
+"""Scores a model's points, confidence, occlusion and head pose on the test faces of a data set.
 
 facealign evaluate --model M --data PATH [--boxes boxes.csv] [--report DIR]
 """
@@ -10,7 +10,8 @@ from absl import flags
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.datasets.faces import read_faces
 from facealign_jax.model_files import load
-from facealign_jax.reports.scores import format_table, score, write_report
+from facealign_jax.reports.score_tables import format_table, write_report
+from facealign_jax.reports.scores import score
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)

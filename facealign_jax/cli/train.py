@@ -11,10 +11,15 @@ from facealign_jax.training.hosts import choose_platform, join_hosts, require_pl
 from facealign_jax.training.run import train
 
 FLAGS = flags.FlagValues()
-flags.DEFINE_string("config", None, "A named config or a file, and a variant after a colon.", FLAGS)
+flags.DEFINE_string(
+    "config", None, "A name or a .py file, with a variant after a colon, or a run's config.json.", FLAGS
+)
 flags.DEFINE_multi_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
 flags.DEFINE_string("workdir", None, "The folder for the model, log and checkpoints.", FLAGS)
-flags.DEFINE_string(
+flags.DEFINE_multi_string(
+    "validation", None, "More faces that only validate, calibrate and fit the head pose.", FLAGS
+)
+flags.DEFINE_multi_string(
     "backgrounds", None, "Face-free images. Default: `backgrounds` in or beside the data.", FLAGS
 )
 flags.DEFINE_string(
@@ -41,6 +46,13 @@ def run(arguments: list[str]) -> int:
     if FLAGS.platform:
         require_platform(FLAGS.platform)
     train(
-        config, FLAGS.data, FLAGS.workdir, FLAGS.backgrounds, FLAGS.cache, FLAGS.scheme, FLAGS.device_memory
+        config,
+        FLAGS.data,
+        FLAGS.workdir,
+        FLAGS.backgrounds,
+        FLAGS.cache,
+        FLAGS.scheme,
+        FLAGS.device_memory,
+        FLAGS.validation,
     )
     return 0

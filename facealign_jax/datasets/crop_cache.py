@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from facealign_jax.datasets.backgrounds import pick_background
+from facealign_jax.datasets.backgrounds import Background, pick_background
 from facealign_jax.datasets.boxes import check_box_in_image
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.files import replacing
 from facealign_jax.geometry.canvas import CANVAS_PX
+from facealign_jax.geometry.crops import image_bounds
 from facealign_jax.media.stills import Still
 from facealign_jax.media.windows import Window, box_size, cut_window
 from facealign_jax.threads import map_ahead
@@ -22,14 +23,18 @@ from facealign_jax.threads import map_ahead
 PATCH_PX = 256
 FACE_PX = 120
 # Raise it when `_entry` changes, so that no old cache is taken for a new one.
-_REVISION = 2
+_REVISION = 3
 
 
 class CropCache:
     """One fixed-size entry a face, in a file that is named after everything that went into it."""
 
     def __init__(
-        self, folder: Path, faces: list[AnnotatedFace], everyone: list[AnnotatedFace], backgrounds: list[Path]
+        self,
+        folder: Path,
+        faces: list[AnnotatedFace],
+        everyone: list[AnnotatedFace],
+        backgrounds: list[Background],
     ) -> None:
         """Builds the file for `faces` unless it exists. `everyone` tells where their photos have other faces."""
         points = ("f4", (len(everyone[0].points), 2))
@@ -39,6 +44,7 @@ class CropCache:
                 ("background", "u1", (CANVAS_PX, CANVAS_PX)),
                 ("points", *points),
                 ("box", "f4", (4,)),
+                ("bounds", "f4", (4,)),
             ]
         )
         self._backgrounds = backgrounds
@@ -70,8 +76,8 @@ class CropCache:
         background = pick_background(
             rng, image, [outline, *self._boxes_by_photo[face.photo]], self._backgrounds
         )
-        entry = (patch.pixels, background, patch.from_image(face.points), patch.from_image(face.box))
-        return np.array(entry, self._layout)
+        places = map(patch.from_image, (face.points, face.box, image_bounds(image)))
+        return np.array((patch.pixels, background, *places), self._layout)
 
     def _fingerprint(self, faces: list[AnnotatedFace], everyone: list[AnnotatedFace]) -> str:
         digest = hashlib.sha256(
@@ -79,7 +85,12 @@ class CropCache:
         )
         # The name of an image in memory is a hash of its pixels.
         digest.update(annotation_digest(faces).encode())
-        for path in [face.still.path for face in faces if isinstance(face.still, Still)] + self._backgrounds:
+        digest.update(np.array([box for photo in self._backgrounds for box in photo.faces]).tobytes())
+        for path in (
+            file.path
+            for file in [face.still for face in faces] + self._backgrounds
+            if isinstance(file, Still | Background)
+        ):
             status = path.stat()
             digest.update(
                 repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()

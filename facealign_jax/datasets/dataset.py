@@ -106,6 +106,14 @@ def gather_faces(
     return faces, paths
 
 
+def gather_validation(data: Data, training: list[AnnotatedFace]) -> list[AnnotatedFace]:
+    """Lists validation faces that have the training faces' landmarks. Their sets are numbered after those."""
+    faces, first = gather_faces(data, "validation")[0], training[-1].source + 1
+    if (own := len(faces[0].points)) != (usual := len(training[0].points)):
+        raise InputError(f"{faces[0].where}: {own} points, where the training faces have {usual}")
+    return [dataclasses.replace(face, source=first + face.source) for face in faces]
+
+
 def _array(name: str, values: Any, *shape: int | None) -> np.ndarray:
     wanted = ", ".join("landmarks" if side is None else str(side) for side in shape)
     try:

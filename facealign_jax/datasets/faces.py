@@ -14,6 +14,7 @@ import numpy as np
 from facealign_jax.datasets.face_boxes import find_boxes
 from facealign_jax.datasets.orientation import as_viewers_show
 from facealign_jax.datasets.outliers import find_outliers
+from facealign_jax.datasets.poses import find_poses
 from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.datasets.selection import Purpose, select
 from facealign_jax.errors import InputError, raise_first
@@ -40,9 +41,11 @@ class AnnotatedFace:
         still: Where the picture is, or its grey pixels.
         name: The image's path within the data set.
         photo: The same for all faces that come from one photograph.
-        subset: `common` or `challenging` for 300-W's test faces, and otherwise empty.
+        subset: `common` or `challenging` for 300-W's test faces, or the `view` in `pose.csv`, or empty.
         covered: Which points an occluder covers, if the data says.
         source: The index of its data set, in a run that mixes several.
+        pose: Yaw, pitch and roll in degrees, if the data says.
+        from_file: Whether the annotation was read from a file, and not given as arrays.
     """
 
     still: Still | np.ndarray
@@ -54,6 +57,8 @@ class AnnotatedFace:
     where: str
     covered: np.ndarray | None = None
     source: int = 0
+    pose: np.ndarray | None = None
+    from_file: bool = False
 
     def pixels(self) -> np.ndarray:
         return as_image(self.still, colour=False)
@@ -63,18 +68,27 @@ def read_faces(path: Path, purpose: Purpose, boxes: Path | None = None) -> list[
     """The faces for that purpose in a folder or a list file. It logs which files they come from."""
     root, (part, annotations) = path if path.is_dir() else path.parent, select(path, purpose)
     raise_first(differing_lengths(annotations).values())
-    if not (annotations := with_enough_points(annotations)):
+    if not (annotations := with_enough_points(annotations, purpose)):
         raise InputError(f"{path}: no {purpose} faces in {part}")
     annotations = screen_outliers(raise_first(as_viewers_show(annotations)), purpose)
     names = [relative_name(face.still.path, root) for face in annotations]
-    boxed = zip(annotations, names, _photos(names), find_boxes(root, annotations, boxes), strict=True)
+    photos, found, poses = _photos(names), find_boxes(root, annotations, boxes), find_poses(root, annotations)
     faces = [
         AnnotatedFace(
-            face.still, name, _of_frame(photo, face.still), face.points, box, _subset(name), face.where
+            still=face.still,
+            name=name,
+            photo=_of_frame(photo, face.still),
+            points=face.points,
+            box=box,
+            subset=_subset(name) or view,
+            where=face.where,
+            covered=face.covered,
+            pose=pose,
+            from_file=True,
         )
-        for face, name, photo, box in boxed
+        for face, name, photo, box, (pose, view) in zip(annotations, names, photos, found, poses, strict=True)
     ]
-    log.info("took %d %s faces from %s", len(faces), "training" if purpose == "train" else "test", part)
+    log.info("took %d %s faces from %s", len(faces), "training" if purpose == "train" else purpose, part)
     return faces
 
 
@@ -105,9 +119,11 @@ def differing_lengths(annotations: list[Labelled]) -> dict[int, InputError]:
     }
 
 
-def with_enough_points(faces: list[Labelled]) -> list[Labelled]:
-    """Keeps the faces that have half of their points or more."""
-    usable = [face for face in faces if np.isfinite(face.points).mean() >= 0.5]
+def with_enough_points(faces: list[Labelled], purpose: Purpose = "train") -> list[Labelled]:
+    """Keeps the faces that have half of their points or more. A third will do to score a profile."""
+    usable = [
+        face for face in faces if np.isfinite(face.points).mean() >= (1 / 3 if purpose == "test" else 0.5)
+    ]
     if lacking := len(faces) - len(usable):
         log.warning("%d of %d faces are left out, as most of their points are missing", lacking, len(faces))
     return usable
@@ -117,8 +133,8 @@ def screen_outliers(faces: list[Labelled], purpose: Purpose) -> list[Labelled]:
     """Names the shapes that are far from all others, and leaves them out of training."""
     outliers = find_outliers(faces)
     for outlier in outliers.values():
-        log.warning("%s; it is %s", outlier, "left out" if purpose == "train" else "scored all the same")
-    return [face for index, face in enumerate(faces) if index not in outliers or purpose != "train"]
+        log.warning("%s; it is %s", outlier, "scored all the same" if purpose == "test" else "left out")
+    return [face for index, face in enumerate(faces) if index not in outliers or purpose == "test"]
 
 
 def _photos(names: list[str]) -> list[str]:

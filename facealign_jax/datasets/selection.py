@@ -12,10 +12,10 @@ from facealign_jax.datasets.splits import split_of
 from facealign_jax.errors import InputError, raise_first
 from facealign_jax.files import relative_name
 
-Purpose = Literal["train", "test"]
+Purpose = Literal["train", "validation", "test"]
 
 # Evaluation takes validation faces only where there are no test faces.
-_SPLITS_FOR = {"train": ("train",), "test": ("test", "validation")}
+_SPLITS_FOR = {"train": ("train",), "validation": ("validation",), "test": ("test", "validation")}
 
 log = logging.getLogger(__name__)
 

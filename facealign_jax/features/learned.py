@@ -7,21 +7,28 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from facealign_jax.config_keys import COUNT, WHOLE, Keys, Number, within
+from facealign_jax.config_keys import COUNT, OPTION, WHOLE, Keys, Number, within
 from facealign_jax.features.extractor import recrop
 from facealign_jax.features.feature import Crop
 from facealign_jax.features.sift import ROOT_SIFT
 from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.crops import average_pool
-from facealign_jax.geometry.similarity import Similarity
+from facealign_jax.geometry.similarity import Shape, Similarity
 from facealign_jax.kernels import DenseMap, sample_grids
 from facealign_jax.layers import Linear, Planes, convolve, key_stream, random_linear, space_to_depth, upsample
 from facealign_jax.pytrees import record, static
 from facealign_jax.registry import Registry
 
 _STRIDE = 4
-# Four histograms of eight directions, and the brightness.
-_INPUTS = 33
+# An entry of the map has four histograms of eight directions.
+_HISTOGRAM_VALUES = 32
+_DETAIL_GRID = 4
+DETAIL_VALUES = 8 * _DETAIL_GRID**2
+
+
+def fine_histograms(crop: Crop) -> DenseMap:
+    """Gives RootSIFT's map, with an entry every two pixels, at about zero mean and unit variance."""
+    return 6 * (ROOT_SIFT.dense_map(crop, _STRIDE // 2) - 0.2)
 
 
 class Backbone:
@@ -52,19 +59,26 @@ class Level:
 class Pyramid(Backbone):
     """A feature pyramid, whose finest level is the map.
 
-    It reads orientation histograms and not pixels. With a few thousand faces and minutes of training, learning
-    edges from nothing costs more than it gains.
+    It reads orientation histograms, since learning edges from nothing would take most of a short training.
+    Beside them it reads each entry's mean brightness or, with `pixels`, all its pixels.
     """
 
-    KEYS: ClassVar[Keys] = within("stages", {"levels": Number(1, 3, 1), "channels": COUNT, "depth": WHOLE})
+    KEYS: ClassVar[Keys] = within(
+        "stages", {"levels": Number(1, 3, 1), "channels": COUNT, "depth": WHOLE, "pixels": OPTION}
+    )
     BORDER: ClassVar[int] = 3
 
     levels: tuple[Level, ...]
+    pixels: bool = static(default=False)
 
     @classmethod
     def random(cls, key: PRNGKeyArray, settings: ConfigDict) -> "Pyramid":
         """Gives level n that many times `channels`. The finest reads the many inputs one entry at a time."""
-        widths = [_INPUTS, *(settings.channels * (level + 1) for level in range(settings.levels))]
+        pixels = settings.get("pixels", False)
+        widths = [
+            _HISTOGRAM_VALUES + (_STRIDE**2 if pixels else 1),
+            *(settings.channels * (level + 1) for level in range(settings.levels)),
+        ]
         keys, levels = key_stream(key), []
         for level, width in enumerate(widths[1:]):
             entry = random_linear(keys, (9 if level else 1) * widths[level], width)
@@ -73,13 +87,14 @@ class Pyramid(Backbone):
                 random_linear(keys, widths[level + 2], width, 0.7) if level + 1 < settings.levels else None
             )
             levels.append(Level(entry, blocks, context))
-        return cls(tuple(levels))
+        return cls(tuple(levels), pixels)
 
     def __call__(self, crop: Crop) -> DenseMap:
-        histograms = space_to_depth(ROOT_SIFT.dense_map(crop, _STRIDE // 2), 2)
-        brightness = average_pool(crop[self.BORDER : -self.BORDER, self.BORDER : -self.BORDER], _STRIDE)
-        # Both now have about zero mean and unit variance.
-        return self._from_level(0, jnp.concatenate([6 * (histograms - 0.2), brightness[..., None]], axis=-1))
+        inner = crop[self.BORDER : -self.BORDER, self.BORDER : -self.BORDER]
+        inputs = [space_to_depth(fine_histograms(crop), 2), average_pool(inner, _STRIDE)[..., None]]
+        if self.pixels:
+            inputs.append(3 * (space_to_depth(inner[..., None], _STRIDE) - inputs[1])[..., 1:])
+        return self._from_level(0, jnp.concatenate(inputs, axis=-1))
 
     def _from_level(self, index: int, planes: Planes) -> Array:
         level = self.levels[index]
@@ -108,8 +123,17 @@ class LearnedExtractor:
     crop_px: int = static()
     grid: int = static()
 
+    def crop(self, canvas: Canvas, pose: Similarity) -> Crop:
+        return recrop(canvas, pose, self.face_px, self.crop_px + 2 * self.backbone.BORDER)
+
     def dense_map(self, canvas: Canvas, pose: Similarity) -> DenseMap:
-        return self.backbone(recrop(canvas, pose, self.face_px, self.crop_px + 2 * self.backbone.BORDER))
+        return self.backbone(self.crop(canvas, pose))
+
+    def describe_detail(self, crop: Crop, points: Shape) -> Array:
+        """Reads the fine histograms around each point, which are centred on it as the backbone's map can't be."""
+        histograms = fine_histograms(crop)
+        in_map = points * (self.face_px / (_STRIDE // 2)) + (len(histograms) - 1) / 2
+        return sample_grids(histograms, in_map, _DETAIL_GRID).reshape(len(points), -1)
 
     def describe(self, dense_map: DenseMap, points: Float[Array, "*points 2"]) -> Array:
         scale = self.face_px * len(dense_map) / self.crop_px

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Real
 
 from facealign_jax.geometry.similarity import Scalar, Similarity
@@ -20,6 +21,11 @@ def pixel_grid(size: int) -> Float[Array, "size size 2"]:
     """The `(x, y)` of every pixel of a square image."""
     steps = jnp.arange(size, dtype=jnp.float32)
     return jnp.stack(jnp.meshgrid(steps, steps), axis=-1)
+
+
+def image_bounds(image: Image | np.ndarray) -> np.ndarray:
+    """The box that an image's pixels fill."""
+    return np.array([0, 0, *image.shape[1::-1]], np.float32) - 0.5
 
 
 def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size size"]:

@@ -49,8 +49,11 @@ def pose_angles(face: Float[Array, "landmarks 3"], shape: Shape) -> Float[Array,
     gram = face.T @ face + 1e-9 * jnp.eye(3, dtype=face.dtype)
     # Least squares up to a factor, by the adjugate, which spares `predict` the loading of LAPACK.
     adjugate = jnp.cross(jnp.roll(gram, -1, axis=0), jnp.roll(gram, -2, axis=0))
-    across, down = (adjugate @ face.T @ (shape - shape.mean(0, keepdims=True))).T
-    # The nearest orthogonal pair of equal length.
+    return camera_angles(*(adjugate @ face.T @ (shape - shape.mean(0, keepdims=True))).T)
+
+
+def camera_angles(across: Float[Array, "3"], down: Float[Array, "3"]) -> Float[Array, "3"]:
+    """The yaw, pitch and roll of the rotation whose first two rows are nearest to these."""
     across, down = _unit(across), _unit(down)
     middle, apart = _unit(across + down), _unit(across - down)
     across, down = (middle + apart) / 2**0.5, (middle - apart) / 2**0.5
@@ -61,6 +64,19 @@ def pose_angles(face: Float[Array, "landmarks 3"], shape: Shape) -> Float[Array,
         jnp.arctan2(-across[1], down[1]),
     )
     return jnp.degrees(jnp.stack(angles))
+
+
+def rotation_matrix(angles: np.ndarray) -> np.ndarray:
+    """The `[..., 3, 3]` rotations for yaw, pitch and roll in degrees. They take the head's axes to the image's."""
+    from scipy.spatial.transform import Rotation  # slow to import, and `predict` has no use for it
+
+    return Rotation.from_euler("yxz", np.asarray(angles, float) * [-1, -1, 1], degrees=True).as_matrix()
+
+
+def degrees_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The angle of the turn from each pose to the other, both given as yaw, pitch and roll."""
+    trace = (rotation_matrix(first) * rotation_matrix(second)).sum((-2, -1))
+    return np.degrees(np.arccos(np.clip((trace - 1) / 2, -1, 1)))
 
 
 def _unit(vector: Array) -> Array:

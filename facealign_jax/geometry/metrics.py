@@ -35,10 +35,15 @@ NORMALISERS = {
 }
 
 
-def normalisers_for(scheme: Scheme) -> list[str]:
-    """The names of the distances that the scheme defines, the headline one first."""
+def normalisers_for(scheme: Scheme, truth: np.ndarray | None = None) -> list[str]:
+    """The names of the distances that the scheme defines, the headline one first.
+
+    That is the face size if some of the `truth` lacks an eye, as a profile does.
+    """
     defined = {"inter-pupil distance": scheme.eyes, "outer eye corner distance": scheme.eye_corners}
-    return [name for name, points in defined.items() if points] or ["face size"]
+    names = [name for name, points in defined.items() if points]
+    lacks_eyes = truth is not None and not all((NORMALISERS[name](truth, scheme) > 0).all() for name in names)
+    return ["face size", *names] if lacks_eyes or not names else names
 
 
 def point_errors(points: Values, truth: Values, scheme: Scheme, normaliser: str) -> Values:
@@ -54,6 +59,15 @@ def cumulative_errors(errors: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 def area_under_ced(errors: np.ndarray, limit: float) -> float:
     """The exact area under the CED curve up to `limit`, as a share of the most that it can be."""
     return float(np.clip(1 - errors / limit, 0, None).mean())
+
+
+def recall_at_precision(scores: np.ndarray, labels: np.ndarray, precision: float) -> float:
+    """The largest share of the true labels that a threshold on the scores finds with at least this precision."""
+    order = np.argsort(-scores)
+    found = np.cumsum(labels[order])
+    # A threshold can't part equal scores.
+    usable = np.r_[np.diff(scores[order]) < 0, True] & (found >= precision * np.arange(1, len(found) + 1))
+    return float(found[usable].max(initial=0) / found[-1])
 
 
 def _length(vectors: Values) -> Values:

@@ -45,6 +45,12 @@ def apertures(scheme: Scheme) -> dict[str, Aperture]:
     return _BY_SIZE.get(scheme.size, {}) if BUILT_IN.get(scheme.size) == scheme else {}
 
 
+def facing_points(scheme: Scheme) -> np.ndarray:
+    """The `[pairs, 2]` upper and lower points that face one another across the eyes and the mouth."""
+    pairs = [pair for each in apertures(scheme).values() for pair in zip(each.upper, each.lower, strict=True)]
+    return np.array(pairs, int).reshape(-1, 2)
+
+
 def opening(points: np.ndarray, aperture: Aperture) -> float:
     """The mean gap over the width. For an eye, that is the eye aspect ratio."""
     left, right = points[list(aperture.corners)]

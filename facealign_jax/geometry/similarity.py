@@ -1,6 +1,6 @@
 """Similarity transforms: rotation, uniform scale and shift."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -51,6 +51,12 @@ def fit_similarity(source: Shape, target: Shape) -> Similarity:
 def extent(shape: Shape) -> Box:
     """The smallest box that holds the shape."""
     return jnp.concatenate([shape.min(0), shape.max(0)])
+
+
+def outside(points: Any, box: Any) -> Any:
+    """Which points lie outside the box, for NumPy or JAX arrays."""
+    x, y = points[..., 0], points[..., 1]
+    return (x < box[0]) | (y < box[1]) | (x > box[2]) | (y > box[3])
 
 
 def box_frame(box: Box) -> Similarity:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
-from facealign_jax.geometry.crops import image_mean, over_white
+from facealign_jax.geometry.crops import image_bounds, image_mean, over_white
 from facealign_jax.geometry.head_pose import pose_angles
+from facealign_jax.geometry.pose_map import PoseMap
 from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity
+from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity, outside
 from facealign_jax.kernels import unfused
 from facealign_jax.methods.cascade import Aligner
 from facealign_jax.methods.cfss.fitting import Cfss
@@ -46,6 +47,7 @@ class Model:
     aligner: Annotated[Any, METHODS]
     verifier: Verifier | None
     refine_from: int = static()
+    pose_map: PoseMap | None = None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -62,7 +64,8 @@ class Prediction(NamedTuple):
     Attributes:
         points: `(x, y)` in the image, 0-based, with pixel centres at integers.
         confidence: The probability that this is a face, well aligned.
-        occlusion: The probability that each point is covered, or `None` from a model that cannot tell.
+        occlusion: The probability that each point is hidden: covered, on the far side of the head, or outside
+            the image. It is `None` from a model that cannot tell.
     """
 
     points: Float[Array, "landmarks 2"]
@@ -103,11 +106,14 @@ def trace(
 
 
 def head_pose(model: Model, points: ArrayLike) -> Float[Array, "3"]:
-    """Estimates yaw, pitch and roll in degrees, from the training faces' average pose.
+    """Estimates yaw, pitch and roll in degrees.
 
     Each is positive as the viewer sees the nose turn right, the nose turn up, and the head tilt clockwise.
+    Zero is that of the measured poses that the model was fitted to or, without any, its training faces' average.
     """
-    return _pose_angles(model.mean_face_3d, _as_coordinates("points", points, model.mean_shape.shape))
+    return _head_pose(
+        model.pose_map, model.mean_face_3d, _as_coordinates("points", points, model.mean_shape.shape)
+    )
 
 
 @jax.jit  # or a plain call would compile hundreds of operations one by one
@@ -131,7 +137,10 @@ def _align(
     confidence = result.confidence if model.verifier is None else model.verifier(canvas, result.shape)
     assert confidence is not None
     stages = tuple(_in_image(stage, to_image) for stage in result.stages)
-    return Prediction(to_image(result.shape), jnp.where(usable, confidence, 0), result.occlusion), stages
+    points, occlusion = to_image(result.shape), result.occlusion
+    if occlusion is not None:
+        occlusion = jnp.where(outside(points, image_bounds(image)), 1, occlusion)
+    return Prediction(points, jnp.where(usable, confidence, 0), occlusion), stages
 
 
 @jax.jit
@@ -148,7 +157,10 @@ def _in_image(results: dict[str, Array], to_image: Similarity) -> dict[str, Arra
     return {name: to_image(value) if name in _SHAPE_RESULTS else value for name, value in results.items()}
 
 
-_pose_angles = jax.jit(auto_sharded(pose_angles))
+@jax.jit
+@auto_sharded
+def _head_pose(pose_map: PoseMap | None, face: Array, shape: Shape) -> Array:
+    return pose_angles(face, shape) if pose_map is None else pose_map(shape)
 
 
 def _is_usable(box: Box, image: Array) -> Bool[Array, ""]:

@@ -25,7 +25,8 @@ class Sample:
     Attributes:
         background: A canvas without a face.
         truth: The annotated shape, with a likely place for each point that isn't `labelled`.
-        covered: Which points an occluder covers, whether real or pasted.
+        covered: Which points are hidden: by a real or pasted occluder, by the head, or outside the photo.
+        judged: For which points `covered` is known.
         shape: The current estimate, at first the mean shape in the box.
         face: The face's index among the training shapes, or −1 for any other.
         source: The index of the data set that the face comes from.
@@ -39,6 +40,7 @@ class Sample:
     truth: Float[Array, "*batch landmarks 2"]
     labelled: Bool[Array, "*batch landmarks"]
     covered: Bool[Array, "*batch landmarks"]
+    judged: Bool[Array, "*batch landmarks"]
     shape: Float[Array, "*batch landmarks 2"]
     face: Int[Array, "*batch"]
     source: Int[Array, "*batch"]
@@ -61,6 +63,7 @@ def as_sample(key: PRNGKeyArray, mean_shape: Shape, image: Image, box: Box, poin
         truth=frame.inverse()(points),
         labelled=everywhere,
         covered=~everywhere,
+        judged=everywhere,
         shape=place_in_box(mean_shape),
         face=zero - 1,
         source=zero,

@@ -1,5 +1,6 @@
 """Saving and loading models, and the bundled ones."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -28,11 +29,15 @@ def load(model: Model | str | os.PathLike[str] = "default") -> Model:
     if "config_json" not in (flat := read_flat(path)):
         raise InputError(f"{path}: a checkpoint of one training step, not a whole model")
     try:
-        return unflatten(Model, flat)
+        loaded = unflatten(Model, flat)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: the model file is damaged, or its plugin has changed ({error})") from error
+    # The bundled models share their landmarks, and so one zero of the head pose.
+    if name in bundled_names() and name != _DEFAULT and loaded.pose_map is None:
+        return dataclasses.replace(loaded, pose_map=load().pose_map)
+    return loaded
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:

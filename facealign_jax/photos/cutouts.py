@@ -14,6 +14,8 @@ from jaxtyping import Array
 from facealign_jax.batching.columns import per_sample
 from facealign_jax.batching.devices import as_rows, into_batches, map_batches
 from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX
+from facealign_jax.geometry.crops import image_bounds
+from facealign_jax.geometry.similarity import outside
 from facealign_jax.media.windows import Window, cut_window
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
 from facealign_jax.model_files import bundled_names, load
@@ -47,7 +49,10 @@ class Face:
 
 
 class Cutout(NamedTuple):
+    """A face's `box` and its photo's `bounds`, which the `window` doesn't show."""
+
     box: np.ndarray
+    bounds: np.ndarray
     window: Window
 
     def predict(self, model: Model) -> Face:
@@ -61,13 +66,14 @@ class Cutout(NamedTuple):
 
     def face(self, posed: Posed) -> Face:
         (points, confidence, occlusion), pose = jax.device_get(posed)
-        return Face(
-            self.box.astype(np.float32), self.window.to_image(points), float(confidence), occlusion, pose
-        )
+        points = self.window.to_image(points)
+        if occlusion is not None:
+            occlusion = np.where(outside(points, self.bounds), 1, occlusion)
+        return Face(self.box.astype(np.float32), points, float(confidence), occlusion, pose)
 
 
 def cut_out(image: np.ndarray, box: np.ndarray) -> Cutout:
-    return Cutout(box, cut_window(image, box, _WINDOW_PX, (CANVAS_PX + 4) / BOX_PX))
+    return Cutout(box, image_bounds(image), cut_window(image, box, _WINDOW_PX, (CANVAS_PX + 4) / BOX_PX))
 
 
 def predict_in_batches(model: Model, cutouts: Iterator[Cutout]) -> Iterator[Posed]:

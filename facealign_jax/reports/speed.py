@@ -1,7 +1,6 @@
-"""Timing a model against dlib's 68-point shape predictor, in turns, on the same faces."""
+"""Timing a model against dlib's 68-point shape predictor on the same faces, each in a loop of its own."""
 
 import functools
-import importlib.util
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,13 +16,13 @@ from facealign_jax.errors import InputError
 from facealign_jax.files import replacing
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
-from facealign_jax.media.windows import box_size, cut_window
+from facealign_jax.media.windows import cut_window
 from facealign_jax.methods.model import Model, predict
-
-Aligner = Callable[[np.ndarray, np.ndarray], np.ndarray]
+from facealign_jax.reports.peers import Contender
 
 _IMAGE_PX = 320
 _BATCH = 64
+_ROUNDS = 5
 
 
 class Faces(NamedTuple):
@@ -32,41 +31,46 @@ class Faces(NamedTuple):
     truth: np.ndarray
 
 
-class Speed(NamedTuple):
-    """Times are a face's. `floor_ms` is the longer of its arithmetic and of reading its weights once."""
+class Race(NamedTuple):
+    """A face's time beside dlib's. Each figure is the median over the rounds."""
 
     ms: float
     dlib_ms: float
+    ratio: float
+    error: float
+    dlib_error: float
+
+
+class Costs(NamedTuple):
+    """`floor_ms` is the longer of a face's arithmetic and of reading the weights once."""
+
     batched_per_second: float
     compile_seconds: float
     megaflops: float
     weight_megabytes: float
     floor_ms: float
-    error: float
-    dlib_error: float
 
 
-def measure(model: Model, dlib: Aligner, faces: Faces) -> Speed:
+def race(contender: Contender, dlib: Contender, faces: Faces) -> Race:
+    """Alternates whole loops over the faces. Taking turns on each face would empty dlib's caches, and slow it."""
+    rounds = [[_loop(each, faces) for each in (contender, dlib)] for _ in range(_ROUNDS)]
+    ours, theirs = np.array([[ms for ms, _ in loops] for loops in rounds]).T
+    times = np.median([ours, theirs, ours / theirs], axis=1)
+    return Race(*times, *(_nme(points, faces) for _, points in rounds[0]))
+
+
+def measure(model: Model, dlib: Contender, faces: Faces) -> tuple[Race, Costs]:
     if model.scheme.size != IBUG_68.size:
         raise InputError("only models with dlib's 68 points can be compared with it")
-    ours = _jitted(model)
-    compile_seconds, _ = timed(ours, faces.images[0], faces.boxes[0])
-    (ms, error), (dlib_ms, dlib_error) = _in_turns([ours, dlib], faces)
-    costs: Any = jax.jit(predict).lower(model, faces.images[0], faces.boxes[0]).cost_analysis()
-    megaflops = costs["flops"] / 1e6
-    megabytes = sum(leaf.nbytes for leaf in jax.tree.leaves(model)) / 1e6
+    function, first = jax.jit(predict), (faces.images[0], faces.boxes[0])
+    ours = Contender(lambda image, box: np.asarray(function(model, image, box).points))
+    compile_seconds, _ = timed(ours.align, *first)
+    analysis: Any = function.lower(model, *first).cost_analysis()
+    megaflops, megabytes = analysis["flops"] / 1e6, sum(leaf.nbytes for leaf in jax.tree.leaves(model)) / 1e6
     gigaflops, gigabytes = core_rates()
     floor = max(megaflops / gigaflops, megabytes / gigabytes)
-    return Speed(
-        ms,
-        dlib_ms,
-        _throughput(model, faces),
-        compile_seconds,
-        megaflops,
-        megabytes,
-        floor,
-        error,
-        dlib_error,
+    return race(ours, dlib, faces), Costs(
+        _throughput(model, faces), compile_seconds, megaflops, megabytes, floor
     )
 
 
@@ -81,12 +85,12 @@ def core_rates() -> tuple[float, float]:
     return 2 * 512**3 / 1e9 / seconds(square, square), wide.nbytes / 1e9 / seconds(wide, wide[0])
 
 
-def plot(speeds: dict[str, Speed], path: Path) -> None:
+def plot(speeds: dict[str, Race], path: Path) -> None:
     from matplotlib.figure import Figure  # slow to import, and needed only here
 
     figure = Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.add_subplot(xlabel="time relative to dlib", ylabel="NME, % of inter-pupil distance")
-    points = {name: (speed.ms / speed.dlib_ms, speed.error) for name, speed in speeds.items()}
+    points = {name: (speed.ratio, speed.error) for name, speed in speeds.items()}
     for name, point in (points | {"dlib": (1, next(iter(speeds.values())).dlib_error)}).items():
         axes.plot(*point, "ks" if name == "dlib" else "o", label=name)
     axes.legend(loc="upper right")
@@ -107,33 +111,6 @@ def faces_to_time(data: Path, limit: int | None) -> Faces:
     return Faces(*map(np.stack, zip(*rows, strict=True)))
 
 
-def load_dlib() -> Aligner:
-    models = importlib.util.find_spec("face_recognition_models")
-    if not (models and models.origin and importlib.util.find_spec("dlib")):
-        raise InputError('the benchmark needs dlib: pip install ".[benchmark]" in the project\'s folder')
-    import dlib
-
-    predictor = dlib.shape_predictor(
-        str(Path(models.origin).parent / "models/shape_predictor_68_face_landmarks.dat")
-    )
-
-    def align(image: np.ndarray, box: np.ndarray) -> np.ndarray:
-        # Its model expects its own detector's boxes: square, 7% larger and 8% higher.
-        size = box_size(box)
-        x, y, half = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2 - 0.08 * size, 1.07 * size / 2
-        found = predictor(
-            image, dlib.rectangle(round(x - half), round(y - half), round(x + half), round(y + half))
-        )
-        return np.array([(point.x, point.y) for point in found.parts()])
-
-    return align
-
-
-def _jitted(model: Model) -> Aligner:
-    function = jax.jit(predict)
-    return lambda image, box: np.asarray(function(model, image, box).points)
-
-
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     """Calls the function, and gives the seconds that it took and its result."""
     started = time.perf_counter()
@@ -141,18 +118,19 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def _in_turns(aligners: list[Aligner], faces: Faces) -> list[tuple[float, float]]:
-    """Each aligner's median milliseconds and mean error, as they take turns on each face."""
+def _loop(contender: Contender, faces: Faces) -> tuple[float, list[np.ndarray]]:
+    """Aligns every face, and gives the median milliseconds and the points."""
     runs = [
-        [timed(aligner, *face) for aligner in aligners]
-        for face in zip(faces.images, faces.boxes, strict=True)
+        timed(contender.align, contender.prepare(image), box)
+        for image, box in zip(faces.images, faces.boxes, strict=True)
     ]
-    figures = []
-    for turns in zip(*runs, strict=True):
-        seconds, points = map(np.array, zip(*turns, strict=True))
-        errors = point_errors(points, faces.truth, IBUG_68, "inter-pupil distance")
-        figures.append((1000 * float(np.median(seconds)), float(errors.mean())))
-    return figures
+    return 1000 * float(np.median([seconds for seconds, _ in runs])), [points for _, points in runs]
+
+
+def _nme(points: list[np.ndarray], faces: Faces) -> float:
+    if any(each.shape != faces.truth.shape[1:] for each in points):
+        return np.nan
+    return float(np.nanmean(point_errors(np.stack(points), faces.truth, IBUG_68, "inter-pupil distance")))
 
 
 def _throughput(model: Model, faces: Faces) -> float:

@@ -10,11 +10,11 @@ from facealign_jax.geometry.canvas import CANVAS_PX, canvas_frame, place_in_box
 from facealign_jax.geometry.crops import pixel_grid
 from facealign_jax.geometry.occluders import paste_occluder
 from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.geometry.similarity import Box, Points, Shape, box_frame, extent, similarity
-from facealign_jax.kernels import sample_image
+from facealign_jax.geometry.similarity import Box, Points, Shape, box_frame, extent, outside, similarity
 from facealign_jax.methods.samples import Sample, sample_key
 from facealign_jax.platforms import exact
 from facealign_jax.pytrees import batch, settings
+from facealign_jax.training.borders import cut_by_frame, sample_trimmed
 from facealign_jax.training.photometric import PHOTOMETRIC
 
 # Apart from the stages' numbers, which are the purposes of the methods' own keys.
@@ -43,18 +43,23 @@ class Augmentation:
     noise: float
     jpeg: float
     occluders: float
+    trim: float = 0.0
+    cuts: float = 0.0
+    small_faces: float = 0.0
 
 
 @batch
 class CachedFace:
-    """A face's `patch`, with its `points` and `box` there. The other fields are as in a `Sample`."""
+    """A face's `patch`, with its `points`, its `box` and the photo's `bounds` there. See `Sample` too."""
 
     patch: Array
     points: Array
     box: Array
+    bounds: Array
     background: Array
     labelled: Array
     covered: Array
+    judged: Array
     face: Array
     source: Array
     copy: Array
@@ -65,7 +70,7 @@ class CachedFace:
 @per_sample
 def augment(how: Augmentation, scheme: Scheme, mean_shape: Shape, face: CachedFace) -> Sample:
     """Makes the sample that the face's `copy` and `seed` stand for. Copy 0 is the face as it is."""
-    keys = jax.random.split(sample_key(face.seed, _KEY_PURPOSE), 7)
+    keys = jax.random.split(sample_key(face.seed, _KEY_PURPOSE), 10)
     strength = (face.copy > 0).astype(jnp.float32)
     to_patch = box_frame(extent(face.points))
     shape, own_box = to_patch.inverse()(face.points), to_patch.inverse()(face.box.reshape(2, 2)).ravel()
@@ -80,17 +85,25 @@ def augment(how: Augmentation, scheme: Scheme, mean_shape: Shape, face: CachedFa
 
     # The warp is smooth, so it is worked out on a coarse grid and interpolated.
     nodes = to_patch(deform.backward(frame(pixel_grid(_NODES) * _NODE_SPACING)))
-    canvas, truth = sample_image(face.patch, *_at_pixels(nodes)), frame.inverse()(moved)
+    (x, y), truth = _at_pixels(nodes), frame.inverse()(moved)
+    outline, hidden = extent(face.points), outside(face.points, face.bounds)[order]
+    canvas = sample_trimmed(
+        keys[-1], face.patch, x, y, outline, face.bounds, face.background, strength * how.trim
+    )
     canvas, pasted = paste_occluder(keys[2], canvas, face.background, truth, strength * how.occluders)
-    for key, name in zip(keys[3:], PHOTOMETRIC, strict=True):
+    for key, name in zip(keys[3:-2], PHOTOMETRIC, strict=True):
         if amount := getattr(how, name):
             canvas = PHOTOMETRIC[name](key, canvas, strength * amount)
+    if how.cuts:
+        canvas, cut_off = cut_by_frame(keys[-2], canvas, truth, strength * how.cuts)
+        hidden |= cut_off
     return Sample(
         canvas=jnp.round(jnp.maximum(canvas, 0) * (255 / jnp.maximum(canvas.max(), 1))).astype(jnp.uint8),
         background=face.background,
         truth=truth,
         labelled=face.labelled[order],
-        covered=face.covered[order] | pasted,
+        covered=face.covered[order] | pasted | hidden,
+        judged=face.judged[order] | pasted | hidden,
         shape=place_in_box(mean_shape),
         face=face.face,
         source=face.source,

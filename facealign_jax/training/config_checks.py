@@ -4,7 +4,7 @@ import logging
 
 from ml_collections import ConfigDict
 
-from facealign_jax.config_keys import COUNT, FLAG, WHOLE, Choice, Keys, Number, within
+from facealign_jax.config_keys import AMOUNT, COUNT, FLAG, WHOLE, Choice, Keys, Number, within
 from facealign_jax.errors import InputError
 from facealign_jax.features.learned import BACKBONES
 from facealign_jax.methods.cascade import Cascade, stage_settings
@@ -22,6 +22,7 @@ _SHARED: Keys = {
     **within("data", {"balance": Number(), "max_faces": WHOLE, "validation_share": Number(0.001, 0.9)}),
     **within("augment", {"mirror": FLAG, "warp": Number(0, 2), "lighting": Number(0, 1)}),
     **within("augment", dict.fromkeys(_AMOUNTS, Number())),
+    **within("augment", dict.fromkeys(("trim", "cuts", "small_faces"), AMOUNT)),
 }
 
 log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.resources
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from facealign_jax.errors import InputError
+from facealign_jax.pytrees import as_tuples
 from facealign_jax.registry import import_file
 
 
@@ -20,8 +22,24 @@ def named_configs() -> dict[str, Path]:
 
 
 def load_config(spec: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Loads the config `NAME[:variant]` or `FILE.py[:variant]`, with overrides such as `{"data.copies": 4}`."""
+    """Loads `NAME[:variant]`, `FILE.py[:variant]` or a run's `config.json`, with overrides as `{"seed": 4}`."""
     spec = os.fspath(spec)
+    config = _read_json(Path(spec)) if spec.endswith(".json") else _call_file(spec)
+    override(config, [f"--config.{key}={value}" for key, value in (overrides or {}).items()])
+    return config
+
+
+def _read_json(path: Path) -> ConfigDict:
+    try:
+        values = json.loads(
+            path.read_bytes(), object_hook=lambda pairs: {k: as_tuples(v) for k, v in pairs.items()}
+        )
+        return ConfigDict(dict(values)).lock()
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: not a run's config ({error})") from error
+
+
+def _call_file(spec: str) -> ConfigDict:
     source, _, variant = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
     path = named_configs().get(source, Path(source))
     if path.suffix != ".py" or not path.is_file():
@@ -30,11 +48,9 @@ def load_config(spec: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
         )
     module = import_file(path)
     try:
-        config = (module.get_config(variant) if variant else module.get_config()).lock()
+        return (module.get_config(variant) if variant else module.get_config()).lock()
     except Exception as error:  # the file is the user's own code
         raise InputError(f"{spec}: can't get its config: {type(error).__name__}: {error}") from error
-    override(config, [f"--config.{key}={value}" for key, value in (overrides or {}).items()])
-    return config
 
 
 def override(config: ConfigDict, arguments: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """A run's NME after each stage: in the log, in `errors.json` and for TensorBoard."""
 
+import functools
 import json
 import logging
 import time
@@ -12,7 +13,7 @@ from tensorboardX import SummaryWriter
 
 from facealign_jax.batching.columns import summed
 from facealign_jax.files import replacing
-from facealign_jax.geometry.metrics import normalisers_for, point_errors
+from facealign_jax.geometry.metrics import point_errors
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.methods.samples import Sample, Split
 
@@ -20,16 +21,15 @@ log = logging.getLogger(__name__)
 
 
 class Curves:
-    def __init__(self, workdir: Path, scheme: Scheme) -> None:
-        self._workdir, self._scheme, self._started = workdir, scheme, time.monotonic()
+    def __init__(self, workdir: Path, scheme: Scheme, normaliser: str) -> None:
+        self._workdir, self._started = workdir, time.monotonic()
+        self._error_sums = functools.partial(_error_sums, scheme, normaliser)
         self._errors: dict[int, dict[str, float]] = {}
 
     def report(self, stage: int, data: Split[Sample]) -> None:
         """Records the NME of the samples' shapes."""
         train, validation = (
-            jax.device_get(
-                _error_sums(self._scheme, rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight)
-            )
+            jax.device_get(self._error_sums(rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight))
             for rows in (data.train, data.validation)
         )
         errors = self._errors[stage] = {
@@ -60,8 +60,8 @@ class Curves:
 
 @summed
 def _error_sums(
-    scheme: Scheme, shapes: Array, truth: Array, labelled: Array, copy: Array, weight: Array
+    scheme: Scheme, normaliser: str, shapes: Array, truth: Array, labelled: Array, copy: Array, weight: Array
 ) -> Array:
     """Sums the errors and the counts, of the faces as they are and of all their copies."""
-    errors = point_errors(shapes, truth, scheme, normalisers_for(scheme)[0]).mean(-1, where=labelled)
+    errors = point_errors(shapes, truth, scheme, normaliser).mean(-1, where=labelled)
     return jnp.array([[jnp.sum(share * errors), share.sum()] for share in (weight * (copy == 0), weight)])

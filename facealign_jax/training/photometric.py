@@ -22,13 +22,13 @@ def blur(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
     """Blurs with a Gaussian, as a small or unfocused face is."""
     chosen, amount = jax.random.uniform(key, (2,))
 
-    def blurred() -> Picture:
-        deviation = 0.5 + 1.2 * amount**2
-        kernel = jnp.exp(-0.5 * jnp.minimum(np.subtract.outer(_STEPS, _STEPS) ** 2 / deviation**2, 60))
-        kernel /= kernel.sum(1, keepdims=True)
-        return kernel @ canvas @ kernel.T
+    return jax.lax.cond(chosen < chance, lambda: _gaussian(canvas, 0.5 + 1.2 * amount**2), lambda: canvas)
 
-    return jax.lax.cond(chosen < chance, blurred, lambda: canvas)
+
+def shrink(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
+    """Blurs away all that a face of 12 to 30 pixels doesn't show."""
+    chosen, amount = jax.random.uniform(key, (2,))
+    return jax.lax.cond(chosen < chance, lambda: _gaussian(canvas, 1.7 + 2.5 * amount**2), lambda: canvas)
 
 
 def relight(key: PRNGKeyArray, canvas: Picture, amount: Array) -> Picture:
@@ -57,5 +57,11 @@ def compress(key: PRNGKeyArray, canvas: Picture, chance: Array) -> Picture:
     return jax.lax.cond(chosen < chance, compressed, lambda: canvas)
 
 
-# By their names in `config.augment`, in the order in which they befall a photo.
-PHOTOMETRIC = {"blur": blur, "lighting": relight, "noise": add_noise, "jpeg": compress}
+def _gaussian(canvas: Picture, deviation: Array) -> Picture:
+    kernel = jnp.exp(-0.5 * jnp.minimum(np.subtract.outer(_STEPS, _STEPS) ** 2 / deviation**2, 60))
+    kernel /= kernel.sum(1, keepdims=True)
+    return kernel @ canvas @ kernel.T
+
+
+# By their names in `config.augment`, in the order in which they are applied.
+PHOTOMETRIC = {"blur": blur, "lighting": relight, "noise": add_noise, "jpeg": compress, "small_faces": shrink}

@@ -1,10 +1,12 @@
 """One training run, from a config and data to a model."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from facealign_jax.batching.columns import Store
-from facealign_jax.datasets.backgrounds import background_files
-from facealign_jax.datasets.dataset import Data, gather_faces
+from facealign_jax.datasets.backgrounds import find_backgrounds
+from facealign_jax.datasets.dataset import Data, gather_faces, gather_validation
+from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.datasets.scheme_files import choose_scheme
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.head_pose import factorise_face
@@ -32,9 +35,10 @@ from facealign_jax.training.config_files import load_config
 from facealign_jax.training.corpus import Corpus
 from facealign_jax.training.curves import Curves
 from facealign_jax.training.descent import fit_learned
+from facealign_jax.training.poses import with_pose_map
 from facealign_jax.training.sampling import Sampler
 from facealign_jax.training.stagewise import fit_cascade
-from facealign_jax.training.workdir import MODEL_FILE, claim, is_of_format_1
+from facealign_jax.training.workdir import MODEL_FILE, claim, first_format
 
 PathLike = str | os.PathLike[str]
 
@@ -45,10 +49,11 @@ def train(
     config: ConfigDict | PathLike,
     data: Data,
     workdir: PathLike | None = None,
-    backgrounds: PathLike | None = None,
+    backgrounds: PathLike | Sequence[PathLike] | None = None,
     cache: PathLike | None = None,
     scheme_file: PathLike | None = None,
     device_memory: float | None = None,
+    validation: Data | None = None,
 ) -> Model:
     """Trains a model on all devices, or resumes the run in `workdir`.
 
@@ -56,22 +61,33 @@ def train(
         config: A config, or what `load_config` takes.
         data: A `Dataset`, a data set's folder or list file, or a list of those with the same landmarks.
         workdir: Gets the model, the config, the log and the checkpoints. Without one, nothing is left on disk.
-        backgrounds: A folder of face-free images, for the photos that have no room for a background.
+        backgrounds: One or more folders of face-free images, for the photos that have no room for a background.
         cache: Gets the crop cache and the scratch files, in place of `workdir/cache`.
         scheme_file: A JSON file that describes the landmarks, if they follow no built-in scheme.
         device_memory: The megabytes of samples and features to keep on each device. The rest go to disk.
+        validation: More faces, like `data`, that only validate and calibrate the model and fit its head pose.
     """
     config = config if isinstance(config, ConfigDict) else load_config(config)
     check_config(config)
     faces, folders = gather_faces(data, "train")
-    images = background_files(folders, Path(backgrounds) if backgrounds else None)
+    held_out = gather_validation(validation, faces) if validation else []
+    named = [backgrounds] if isinstance(backgrounds, str | os.PathLike) else backgrounds or []
+    images = find_backgrounds(folders, list(map(Path, named)))
     with float32(), contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
-        if is_of_format_1(Path(folder)):  # those releases trained only on faces with every point
-            faces = [face for face in faces if np.isfinite(face.points).all()] or faces
+        faces = _as_first_read(faces, first_format(Path(folder)))
         shapes = np.stack([face.points for face in faces])
         scheme = choose_scheme(shapes, Path(scheme_file) if scheme_file else None)
         store = Store(Path(cache or Path(folder, "cache")), device_memory and 1e6 * device_memory)
-        return _run(config, Corpus(faces, scheme, images, store), Path(folder), keep=bool(workdir))
+        return _run(config, Corpus(faces, scheme, images, store, held_out), Path(folder), keep=bool(workdir))
+
+
+def _as_first_read(faces: list[AnnotatedFace], version: int) -> list[AnnotatedFace]:
+    """Gives a resumed run the faces that it began with. Format 1 took only whole shapes, and 2 no file's flags."""
+    if version == 1:
+        faces = [face for face in faces if np.isfinite(face.points).all()] or faces
+    if version <= 2:
+        faces = [dataclasses.replace(face, covered=None) if face.from_file else face for face in faces]
+    return faces
 
 
 def _run(config: ConfigDict, corpus: Corpus, workdir: Path, keep: bool) -> Model:
@@ -79,8 +95,9 @@ def _run(config: ConfigDict, corpus: Corpus, workdir: Path, keep: bool) -> Model
     division = corpus.divide(config)  # first, so that data that can't be used claims no workdir
     with claim(workdir, config, corpus.identity()):
         polish = _run(config.polish, corpus, workdir / "polish", keep) if "polish" in config else None
-        curves = Curves(workdir, corpus.scheme)
+        curves = Curves(workdir, corpus.scheme, corpus.normaliser)
         model = _fit(*corpus.prepare(config, division), Checkpointer(workdir), curves, polish)
+        model = with_pose_map(model, division[1] + division[0])
         baseline, error = curves.validation_errors()
         if keep and jax.process_index() == 0:
             save(model, path := workdir / (MODEL_FILE if error <= baseline else "failed.safetensors"))

@@ -1,6 +1,7 @@
 """Which samples there are, and which process holds each. What a sample is never depends on the devices."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -21,16 +22,6 @@ _FIRST_RANDOM_COPY = 1024
 def own_share(faces: list[AnnotatedFace]) -> list[AnnotatedFace]:
     """Picks the faces whose images this process reads. Without a share it takes one, to pad its batches with."""
     return faces[jax.process_index() :: jax.process_count()] or faces[:1]
-
-
-def rarity(shapes: np.ndarray, balance: float) -> np.ndarray:
-    """Gives weights that average 1, and are larger for aligned shapes far from the mean, such as turned heads."""
-    weights = (np.linalg.norm(shapes - shapes.mean(0), axis=(1, 2)).astype(float) + 1e-6) ** balance
-    return weights / weights.mean()
-
-
-def copies_by_rarity(rarities: np.ndarray, copies: int) -> np.ndarray:
-    return np.clip(np.round(copies * rarities), min(copies, 2), 4 * copies).astype(int)
 
 
 def deal_into_folds(copies: np.ndarray, folds: int) -> list[np.ndarray]:
@@ -75,24 +66,37 @@ class Sampler:
             entries, chosen = self.cache.read(face // jax.process_count()), [self.faces[i] for i in face.flat]
             # Each copy of a face turns its background in one of the square's eight ways.
             turns = zip(np.concatenate(entries["background"]), copy.flat, strict=True)
-            labelled = [np.isfinite(each.points[:, 0]) for each in chosen]
+            labelled, covered, judged = zip(*map(self._flags, chosen), strict=True)
             rows: dict[str, Any] = dict(
                 background=[np.rot90(image.T if turn & 4 else image, turn) for image, turn in turns],
                 labelled=labelled,
-                covered=[
-                    np.zeros_like(labelled[0]) if each.covered is None else each.covered for each in chosen
-                ],
+                covered=covered,
+                judged=judged,
                 source=[np.int32(each.source) for each in chosen],
             )
             fields: dict[str, Any] = dict(
                 {name: np.reshape(values, face.shape + values[0].shape) for name, values in rows.items()},
-                **{name: entries[name] for name in ("patch", "points", "box")},
+                **{name: entries[name] for name in ("patch", "points", "box", "bounds")},
                 face=np.where(self.is_training, face, -1).astype(np.int32),
                 copy=copy.astype(np.int32),
                 seed=np.stack([2 * face + self.is_training, (self.seed << 16) + copy], -1).astype(np.uint32),
                 weight=mask,
             )
             yield CachedFace(**fields)
+
+    def _flags(self, face: AnnotatedFace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Tells which points are labelled, covered and judged.
+
+        Where the data tells of occlusion, a point without a place is hidden. Where no face does, all are clear.
+        """
+        labelled = np.isfinite(face.points[:, 0])
+        if face.covered is not None:
+            return labelled, face.covered | ~labelled, np.ones_like(labelled)
+        return labelled, np.zeros_like(labelled), labelled & (not self._tells_occlusion)
+
+    @functools.cached_property
+    def _tells_occlusion(self) -> bool:
+        return any(face.covered is not None for face in self.faces)
 
 
 def augment_batch(how: tuple[Any, ...], faces: CachedFace) -> Sample:

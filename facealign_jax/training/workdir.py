@@ -21,7 +21,7 @@ MODEL_FILE = "model.safetensors"
 @contextlib.contextmanager
 def claim(folder: Path, config: ConfigDict, data: dict[str, Any]) -> Iterator[None]:
     """Takes a new workdir, or one of the same config and data, and copies the package's log into it."""
-    data = data if is_of_format_1(folder) else data | {"format_version": FORMAT_VERSION}
+    data = data | {"format_version": version} if (version := first_format(folder)) > 1 else data
     identity = {"config.json": json.loads(config.to_json()), "data.json": json.loads(json.dumps(data))}
     _check_identity(folder, identity)
     if jax.process_index():
@@ -51,9 +51,12 @@ def claim(folder: Path, config: ConfigDict, data: dict[str, Any]) -> Iterator[No
         yield
 
 
-def is_of_format_1(folder: Path) -> bool:
-    """Tells whether a release with model format 1 began the run in this folder."""
-    return (folder / "data.json").exists() and "format_version" not in _read(folder / "data.json")
+def first_format(folder: Path) -> int:
+    """Gives the model format of the release that began the run in this folder."""
+    if not (folder / "data.json").exists():
+        return FORMAT_VERSION
+    version = _read(folder / "data.json").get("format_version", 1)
+    return version if version in range(1, FORMAT_VERSION) else FORMAT_VERSION
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -72,7 +75,8 @@ def _check_identity(folder: Path, identity: dict[str, dict[str, Any]]) -> None:
         if (folder / name).exists():
             differences = _differences(_read(folder / name), wanted, name.removesuffix(".json"))
             if difference := next(differences, None):
-                raise InputError(f"{folder}: holds a different run: {difference}; use a new workdir")
+                resume = f", or go on with --config {folder / name}" if name == "config.json" else ""
+                raise InputError(f"{folder}: holds a different run: {difference}; use a new workdir{resume}")
 
 
 def _differences(saved: Any, wanted: Any, path: str) -> Iterator[str]:

@@ -17,6 +17,7 @@ class Annotation(NamedTuple):
         points: NaN where a point is missing.
         where: The file and line, for messages.
         image_size: The width and height that the annotating tool saw, if the format says.
+        covered: Which points something covers, if the file says.
     """
 
     still: Still
@@ -24,6 +25,7 @@ class Annotation(NamedTuple):
     where: str
     box: np.ndarray | None = None
     image_size: tuple[float, float] | None = None
+    covered: np.ndarray | None = None
 
 
 Entries = Iterator[Annotation | InputError]

@@ -1,4 +1,4 @@
-"""COCO keypoints: `x, y, visibility` a point, where 0 means not labelled, and boxes as `x, y, w, h`."""
+"""COCO keypoints: `x, y, visibility` a point, and boxes as `x, y, w, h`."""
 
 import collections
 import json
@@ -16,6 +16,8 @@ from facealign_jax.datasets.splits import splits_named
 from facealign_jax.datasets.text import read_text
 from facealign_jax.errors import InputError, attempt
 from facealign_jax.media.stills import Still
+
+_UNLABELLED, _COVERED, _VISIBLE = range(3)
 
 
 def recognises(file: Path) -> bool:
@@ -37,6 +39,8 @@ def read(listing: Path) -> Entries:
         # Crowds, and people without keypoints, are listed beside the rest.
         rows = [row for row in content["annotations"] if any(row.get(points_key) or ())]
         rows = [row for row in rows if row.get("face_valid", True)]
+        # Some tools flag every labelled point with a 1.
+        tells_occlusion = any(_has_visible_point(row[points_key]) for row in rows)
         names = [name for category in content.get("categories", ()) for name in category.get("keypoints", ())]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{listing}: not a COCO keypoints file ({type(error).__name__}: {error})") from error
@@ -55,14 +59,22 @@ def read(listing: Path) -> Entries:
             raise InputError(f"{where}: needs a listed image_id, and three numbers a keypoint") from None
         if others:
             raise InputError(f"{where}: {name} and {others[0].get('file_name')} share the id {image['id']}")
-        points = checked_points(np.where(keypoints[:, 2:] > 0, keypoints[:, :2], np.nan), where)
+        points = checked_points(np.where(keypoints[:, 2:] > _UNLABELLED, keypoints[:, :2], np.nan), where)
         box = box_from_sizes(bbox, where) if any(bbox) else None
         size = stated_size(image.get("width"), image.get("height"))
-        return Annotation(Still(_find(listing, name, where, folders)), points, where, box, size)
+        covered = keypoints[:, 2] == _COVERED if tells_occlusion else None
+        return Annotation(Still(_find(listing, name, where, folders)), points, where, box, size, covered)
 
     return (
         attempt(annotation, row, f"{listing}, annotation {row.get('id', i)}") for i, row in enumerate(rows)
     )
+
+
+def _has_visible_point(keypoints: Any) -> bool:
+    try:
+        return _VISIBLE in np.array(keypoints, float).reshape(-1, 3)[:, 2]
+    except (TypeError, ValueError):
+        return False  # reading the face will say why
 
 
 def _split_folders(listing: Path) -> list[Path]:

@@ -12,14 +12,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from facealign_jax.features.learned import Backbone, LearnedExtractor
+from facealign_jax.features.feature import Crop
+from facealign_jax.features.learned import DETAIL_VALUES, Backbone, LearnedExtractor
 from facealign_jax.geometry.canvas import CANVAS_PX, Canvas
-from facealign_jax.geometry.similarity import Shape
+from facealign_jax.geometry.similarity import Shape, Similarity, extent, fit_similarity, similarity
 from facealign_jax.kernels import mean_last
 from facealign_jax.layers import KeyStream, Linear, random_linear, rms_norm
 from facealign_jax.methods.cascade import Results
-from facealign_jax.methods.encoder import AlignedCrop, aligned_crop
-from facealign_jax.pytrees import record
+from facealign_jax.methods.learned.styles import Styles
+from facealign_jax.pytrees import record, static
 
 States = Float[Array, "landmarks width"]
 
@@ -53,41 +54,74 @@ class Step:
 
 
 class Descent(NamedTuple):
-    """Each step's shape in face units, and the logits that each point is covered and that the face is aligned."""
+    """Each step's shape in the crop's face units, and the last states."""
 
     shapes: Float[Array, "steps landmarks 2"]
-    occlusion: Float[Array, " landmarks"]
-    confidence: Float[Array, ""]
+    states: States
 
 
 @record
 class LearnedStage:
+    """A stage of the network. Only the last one's heads are trained.
+
+    Attributes:
+        fill_crop: Whether the crop follows the shape's extent, and not the mean shape's fit to it.
+        detail: Whether the last step reads fine histograms too.
+        precision_head: For training, says how far off each point may be, and in which direction.
+    """
+
     extractor: LearnedExtractor
     mean_shape: Shape
     steps: tuple[Step, ...]
     occlusion_head: Linear
     confidence_features: Linear
     confidence_head: Linear
+    fill_crop: bool = static(default=False)
+    detail: bool = static(default=False)
+    precision_head: Linear | None = None
+    styles: Styles | None = None
 
     def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray) -> Results:
-        crop = self.crop(canvas, shape)
-        shapes, occlusion, confidence = self.descend(crop)
-        return {"shape": crop.pose(shapes[-1]), "occlusion_logits": occlusion, "confidence_logit": confidence}
+        pose = self.pose(shape)
+        shapes, states = self.descend(self.extractor.crop(canvas, pose), pose.inverse()(shape))
+        shape = shapes[-1]
+        if self.styles is not None:
+            shape += self.styles.offsets(states, self.styles.shares(shape - self.mean_shape))
+        occlusion, confidence = self.logits(states)
+        return {"shape": pose(shape), "occlusion_logits": occlusion, "confidence_logit": confidence}
 
-    def crop(self, canvas: Canvas, shape: Shape) -> AlignedCrop:
-        return aligned_crop(self.extractor, self.mean_shape, canvas, shape)
+    def pose(self, shape: Shape) -> Similarity:
+        """Gives the transform from the face units of an upright crop around the shape to the canvas."""
+        pose = fit_similarity(self.mean_shape, shape)
+        if not self.fill_crop:
+            return pose
+        # A profile is narrow, so the mean shape's fit to it is too small to hold it.
+        own, usual = extent(pose.inverse()(shape)), extent(self.mean_shape)
+        scale = (own[2:] - own[:2]).max() / (usual[2:] - usual[:2]).max()
+        return Similarity(scale * pose.a, scale * pose.b, pose((own[:2] + own[2:]) / 2))
 
-    def descend(self, crop: AlignedCrop, hold: Callable[[Array], Array] = lambda shape: shape) -> Descent:
+    def descend(
+        self, crop: Crop, start: Shape, hold: Callable[[Array], Array] = lambda shape: shape
+    ) -> Descent:
         """Takes the steps. Training passes `stop_gradient` as `hold`, so that each answers for its own move."""
-        shapes, states = [crop.shape], jnp.zeros_like(self.steps[0].embedding[0])
-        for step in self.steps:
+        dense_map, shapes, states = (
+            self.extractor.backbone(crop),
+            [start],
+            jnp.zeros_like(self.steps[0].embedding[0]),
+        )
+        for number, step in enumerate(self.steps, 1):
             shape = hold(shapes[-1])
-            states, moves = step(
-                states, self.extractor.describe(crop.dense_map, shape), shape - self.mean_shape
-            )
+            descriptors = [self.extractor.describe(dense_map, shape)]
+            if self.detail and number == len(self.steps):
+                descriptors.append(self.extractor.describe_detail(crop, shape))
+            states, moves = step(states, jnp.concatenate(descriptors, axis=1), shape - self.mean_shape)
             shapes.append(shape + moves)
+        return Descent(jnp.stack(shapes[1:]), states)
+
+    def logits(self, states: States) -> tuple[Float[Array, " landmarks"], Float[Array, ""]]:
+        """Gives the logits that each point is hidden, and that the face is aligned."""
         confidence = self.confidence_head(jax.nn.relu(self.confidence_features(states)).mean(0))[0]
-        return Descent(jnp.stack(shapes[1:]), self.occlusion_head(states)[:, 0], confidence)
+        return self.occlusion_head(states)[:, 0], confidence
 
 
 def random_stage(
@@ -99,12 +133,14 @@ def random_stage(
     extractor = LearnedExtractor(
         backbone.random(next(keys), settings), settings.face_px, settings.crop_px, settings.grid
     )
-    canvas = jax.ShapeDtypeStruct((CANVAS_PX, CANVAS_PX), jnp.float32)
-    channels = jax.eval_shape(aligned_crop, extractor, mean_shape, canvas, mean_shape).dense_map.shape[-1]
+    canvas, detail = jax.ShapeDtypeStruct((CANVAS_PX, CANVAS_PX), jnp.float32), settings.get("detail", False)
+    channels = jax.eval_shape(extractor.dense_map, canvas, similarity()).shape[-1]
 
-    def random_step() -> Step:
+    def random_step(is_last: bool) -> Step:
         return Step(
-            read=random_linear(keys, settings.grid**2 * channels + 2, width),
+            read=random_linear(
+                keys, settings.grid**2 * channels + DETAIL_VALUES * (detail and is_last) + 2, width
+            ),
             embedding=0.5 * jax.random.normal(next(keys), (1, landmarks, width), jnp.float32),
             token_mixing=nearness + random_linear(keys, landmarks, landmarks, 0.3).weights,
             expand=random_linear(keys, 2 * width, 2 * width),
@@ -116,8 +152,10 @@ def random_stage(
     return LearnedStage(
         extractor,
         mean_shape,
-        steps=tuple(random_step() for _ in range(settings.steps)),
+        steps=tuple(random_step(number == settings.steps - 1) for number in range(settings.steps)),
         occlusion_head=random_linear(keys, width, 1, 0.1),
         confidence_features=random_linear(keys, width, _CONFIDENCE_WIDTH),
         confidence_head=random_linear(keys, _CONFIDENCE_WIDTH, 1, 0.1),
+        fill_crop=settings.get("fill_crop", False),
+        detail=detail,
     )

@@ -10,18 +10,18 @@ from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from facealign_jax.batching.columns import per_sample
-from facealign_jax.config_keys import COUNT, Choice, Keys, Number, within
+from facealign_jax.config_keys import AMOUNT, COUNT, OPTION, Choice, Keys, Number, within
 from facealign_jax.features.learned import BACKBONES, Backbone
 from facealign_jax.geometry.canvas import CANVAS_PX, Canvas
 from facealign_jax.geometry.schemes import Indices, Scheme
 from facealign_jax.geometry.similarity import Shape
 from facealign_jax.kernels import unfused
-from facealign_jax.layers import key_stream
+from facealign_jax.layers import key_stream, random_linear
 from facealign_jax.methods.cascade import Aligner, Alignment, Results, Stage, run_stages, stage_settings
-from facealign_jax.methods.classifier import Examples, calibrate
-from facealign_jax.methods.learned.loss import FAILURE, LOSSES, landmark_losses
+from facealign_jax.methods.learned.loss import LOSSES
 from facealign_jax.methods.learned.network import LearnedStage, random_stage
 from facealign_jax.methods.learned.polish import Polish
+from facealign_jax.methods.learned.styles import Styles
 from facealign_jax.methods.samples import Sample, sample_key
 from facealign_jax.pytrees import record, static
 
@@ -36,6 +36,9 @@ class Learned(Aligner):
         ),
         **dict.fromkeys(("stages.width", "stages.steps", "faces_per_step", "rounds"), COUNT),
         **dict.fromkeys(("learning_rate", "weight_decay", "start_jitter"), Number()),
+        **dict.fromkeys(("stages.fill_crop", "stages.detail", "styles"), OPTION),
+        **dict.fromkeys(("likelihood_weight", "gap_weight", "data.expressions"), AMOUNT),
+        **dict.fromkeys(("data.source_balance", "first_style"), Number(0, 1, optional=True)),
         "updates": Number(1, 10**7, 1),
         "zooms": Number(0.5, 2),
         "backbone": Choice(BACKBONES, optional=True),
@@ -52,12 +55,20 @@ class Learned(Aligner):
         return {**cls.KEYS, **_backbone(config).KEYS}
 
     @classmethod
-    def random(cls, config: ConfigDict, scheme: Scheme, mean_shape: Shape) -> Self:
+    def random(cls, config: ConfigDict, scheme: Scheme, mean_shape: Shape, sources: int = 1) -> Self:
+        """Draws the weights that training starts from, for faces from so many data sets."""
         keys, backbone = key_stream(jax.random.key(config.seed)), _backbone(config)
-        stages = tuple(
+        *earlier, last = (
             random_stage(keys, backbone, settings, mean_shape) for settings in stage_settings(config)
         )
-        return cls(stages, tuple(config.zooms), scheme.mirror if config.augment.mirror else (), polish=None)
+        landmarks, width = last.steps[0].embedding.shape[1:]
+        if config.get("likelihood_weight"):
+            last = dataclasses.replace(last, precision_head=random_linear(keys, width, 3, 0.01))
+        if config.get("styles") and sources > 1:
+            last = dataclasses.replace(last, styles=Styles.zeros(sources, landmarks, width))
+        return cls(
+            (*earlier, last), tuple(config.zooms), scheme.mirror if config.augment.mirror else (), polish=None
+        )
 
     def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int = 0) -> Alignment:
         stages: tuple[Stage, ...] = self.stages if self.zooms == (1,) else (*self.stages[:-1], self._passes)
@@ -66,16 +77,6 @@ class Learned(Aligner):
         confidence = jax.nn.sigmoid(last["confidence_logit"])
         shape = last["shape"] if self.polish is None else self.polish(canvas, last["shape"], occlusion, key)
         return Alignment(shape, (*earlier, last | {"shape": shape}), occlusion, confidence)
-
-    def calibrated(self, validation: Sample) -> Self:
-        """Rescales the last stage's logits, which training leaves too sure of themselves."""
-        (*earlier, last), (occlusion, confidence) = self.stages, _head_examples(self, validation)
-        last = dataclasses.replace(
-            last,
-            occlusion_head=calibrate(last.occlusion_head, occlusion),
-            confidence_head=calibrate(last.confidence_head, confidence),
-        )
-        return dataclasses.replace(self, stages=(*earlier, last))
 
     def _passes(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray) -> Results:
         """Starts each pass where the one before ended, and averages the last two."""
@@ -111,15 +112,3 @@ def align_samples(learned: Learned, sample: Sample) -> tuple[Shape, Any]:
 
 def _backbone(config: ConfigDict) -> type[Backbone]:
     return BACKBONES[config.get("backbone", "pyramid")]
-
-
-@per_sample
-def _head_examples(learned: Learned, sample: Sample) -> tuple[Examples, Examples]:
-    key, canvases = sample_key(sample.seed, 0), jnp.stack([sample.canvas, sample.background])
-    results = jax.lax.map(lambda canvas: learned(canvas, sample.shape, key).stages[-1], canvases)
-    aligned = landmark_losses(learned.stages[-1].mean_shape, results["shape"], sample)[0] < FAILURE
-    covered = sample.covered[:, None].astype(jnp.float32)
-    return (
-        Examples(results["occlusion_logits"][0, :, None], covered, sample.weight * sample.labelled),
-        Examples(results["confidence_logit"], jnp.array([aligned, False], jnp.float32), sample.weight),
-    )

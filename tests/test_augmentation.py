@@ -1,0 +1,49 @@
+"""Which faces training draws, and what it does to their borders."""
+
+import jax
+import numpy as np
+import pytest
+from ml_collections import ConfigDict
+from numpy.testing import assert_allclose, assert_array_equal
+
+from facealign_jax.geometry.layouts import IBUG_68
+from facealign_jax.training.balance import draw_weights
+from facealign_jax.training.borders import cut_by_frame, sample_trimmed
+
+Y, X = np.mgrid[:176, :176].astype("f4")
+
+
+@pytest.mark.parametrize(("balance", "share"), [(0.0, 0.1), (0.5, 0.25), (1.0, 0.5)])
+def test_a_small_data_set_gets_its_share_of_the_draws(balance, share):
+    shapes, sources = np.random.default_rng(0).normal(size=(100, 68, 2)), (np.arange(100) >= 10).astype(int)
+    weights = draw_weights(shapes, sources, IBUG_68, ConfigDict({"balance": 1.0, "source_balance": balance}))
+    assert_allclose(weights[:10].sum() / weights.sum(), share)
+
+
+def test_wide_mouths_and_blinks_are_drawn_more_often(portrait_points):
+    shapes = portrait_points + np.random.default_rng(0).normal(0, 0.2, (100, 68, 2))
+    shapes[7, 65:68, 1] += 30
+    shapes[9, [37, 38, 43, 44]] = shapes[9, [41, 40, 47, 46]]
+    weights = draw_weights(
+        shapes, np.zeros(100, int), IBUG_68, ConfigDict({"balance": 0.0, "expressions": 2.0})
+    )
+    assert weights[7] == weights[9] == 3 and np.median(weights) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_points_that_the_frame_cuts_off_are_those_whose_pixels_are_gone(seed):
+    canvas, places = X + 1000 * Y, np.random.default_rng(seed).integers(40, 136, (300, 2))
+    cut, cut_off = cut_by_frame(jax.random.key(seed), canvas, places.astype("f4"), 1.0)
+    gone = np.asarray(cut != canvas)[places[:, 1], places[:, 0]]
+    # The cut is rounded to a whole pixel.
+    assert np.all(cut_off[gone]) and np.sum(cut_off & ~gone) < 10 and 0 < cut_off.mean() < 0.5
+    assert_array_equal(cut_by_frame(jax.random.key(seed), canvas, places.astype("f4"), 0.0)[0], canvas)
+
+
+def test_trimming_moves_a_crops_border_and_spares_the_face():
+    face, bounds, edges = np.float32([50, 50, 126, 126]), np.float32([24, 24, 152, 152]), set()
+    for seed in range(8):
+        canvas = np.asarray(sample_trimmed(jax.random.key(seed), X, X, Y, face, bounds, 0 * X, 1.0))
+        assert_allclose(canvas[38:139, 38:139], X[38:139, 38:139], atol=1e-3)
+        edges.add(int(np.isclose(canvas[88, 10:], X[88, 10:]).argmax()) + 10)
+    assert len(edges) > 4 and min(edges) >= 24
