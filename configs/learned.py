@@ -13,8 +13,8 @@ def get_config(variant: str = "") -> ConfigDict:
         raise ValueError(f"no variant {variant!r}; there is smoke")
     config = common_config("learned", variant)
     config.update(batch_size=8, refine_from=2, faces_per_step=64, updates=29000, rounds=20)
-    config.update(learning_rate=0.008, weight_decay=0.05, start_jitter=0.015, zooms=(1.0, 0.96))
-    config.update(likelihood_weight=1.0, gap_weight=0.2, styles=True, first_style=0.5)
+    config.update(learning_rate=0.008, weight_decay=0.05, start_jitter=0.015, zooms=(0.94, 1.04))
+    config.update(likelihood_weight=1.0, gap_weight=0.2, styles=True, first_style=0.6, trusted_error=0.035)
     config.data.update(balance=0.5, source_balance=0.55, expressions=2.0)
     config.augment.update(trim=1.0, cuts=0.0, small_faces=0.0)
     config.stages = dict(

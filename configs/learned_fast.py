@@ -14,7 +14,7 @@ def get_config(variant: str = "") -> ConfigDict:
         config.update(
             batch_size=16, updates=31500, rounds=15, weight_decay=0.025, start_jitter=0.01, zooms=(1.0,)
         )
-        config.data.source_balance = 0.7
+        config.first_style, config.data.source_balance = 0.65, 0.7
         config.augment.update(
             roll=14.0, warp=0.6, occluders=0.22, blur=0.12, lighting=0.5, noise=0.1, jpeg=0.1
         )

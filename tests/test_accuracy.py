@@ -69,7 +69,7 @@ def test_occluded_faces(name, shared, tmp_path):
     figures, expected = scores(name, shared / "occluded", "boxes.csv", tmp_path), documented(name)
     assert figures["full"] == pytest.approx(expected["Pasted occluders"], rel=0.01)
     assert figures["occlusion_recall_at_80_precision"] == pytest.approx(
-        expected["Covered points found"], abs=1
+        expected["Pasted points found"], abs=1
     )
 
 

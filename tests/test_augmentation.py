@@ -32,7 +32,7 @@ def test_wide_mouths_and_blinks_are_drawn_more_often(portrait_points):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_points_that_the_frame_cuts_off_are_those_whose_pixels_are_gone(seed):
-    canvas, places = X + 1000 * Y, np.random.default_rng(seed).integers(40, 136, (300, 2))
+    canvas, places = jax.numpy.asarray(X + 1000 * Y), np.random.default_rng(seed).integers(40, 136, (300, 2))
     cut, cut_off = cut_by_frame(jax.random.key(seed), canvas, places.astype("f4"), 1.0)
     gone = np.asarray(cut != canvas)[places[:, 1], places[:, 0]]
     # The cut is rounded to a whole pixel.

@@ -12,7 +12,7 @@ from helpers import PORTRAIT, PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.photos import align, cutouts, detectors, drawing, yunet_weights
+from facealign_jax.photos import cutouts, detectors, drawing, yunet_weights
 
 
 def test_aligns_a_path_or_any_array(detector, portrait):
@@ -79,9 +79,10 @@ def test_many_photos_keep_their_order_across_batches(portrait):
 
 def test_a_detection_that_is_no_face_is_dropped_but_a_given_box_is_not(portrait, monkeypatch):
     boxes = np.float64([PORTRAIT_BOX, [10, 10, 140, 140], [300, 420, 450, 570]])
-    monkeypatch.setattr(align, "load_detector", lambda name: lambda image, min_face: boxes)
+    monkeypatch.setattr(detectors.Haar, "__call__", lambda self, image, min_face: boxes)
     assert [
-        len(fa.align(portrait, **options)) for options in ({}, {"min_confidence": 0}, {"boxes": boxes})
+        len(fa.align(portrait, detector="haar", **options))
+        for options in ({}, {"min_confidence": 0}, {"boxes": boxes})
     ] == [1, 3, 3]
 
 

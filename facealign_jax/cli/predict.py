@@ -28,7 +28,6 @@ from facealign_jax.jobs.run import Run
 from facealign_jax.jobs.writer import Writer
 from facealign_jax.methods.model import Model
 from facealign_jax.model_files import load
-from facealign_jax.photos.align import MIN_CONFIDENCE
 from facealign_jax.photos.chips import CHIP_PX, MAX_CHIP_PX, five_points
 from facealign_jax.photos.detectors import MIN_FACE, load_detector
 
@@ -43,7 +42,14 @@ flags.DEFINE_string("pts", None, "A folder for one .pts file a face.", FLAGS)
 flags.DEFINE_string("crops", None, "A folder for one upright chip a face.", FLAGS)
 flags.DEFINE_integer("crop_size", CHIP_PX, "The chips' side in pixels.", 1, MAX_CHIP_PX, FLAGS)
 flags.DEFINE_float("min_face", MIN_FACE, "The smallest face, over the photo's long side.", 0.001, 1, FLAGS)
-flags.DEFINE_float("min_confidence", MIN_CONFIDENCE, "Detections below this are dropped.", 0, 1, FLAGS)
+flags.DEFINE_float(
+    "min_confidence",
+    None,
+    "Detections below this are dropped. Default: 0.001, or 0.05 for haar.",
+    0,
+    1,
+    FLAGS,
+)
 flags.DEFINE_bool("smooth", True, "Steady the points in a video.", FLAGS)
 flags.DEFINE_float("start", 0, "The time in a video to start at, in seconds.", 0, None, FLAGS)
 flags.DEFINE_float("end", None, "The time in a video to stop before, in seconds.", 0, None, FLAGS)

@@ -9,15 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from facealign_jax.geometry.head_pose import camera_angles, rotation_matrix
-from facealign_jax.geometry.procrustes import Shapes
 from facealign_jax.geometry.schemes import Indices
 from facealign_jax.geometry.similarity import Shape, Similarity, fit_similarity, similarity
 from facealign_jax.platforms import exact
-from facealign_jax.pytrees import record
+from facealign_jax.pytrees import record, static
 
-_CENTRES, _ROUNDS = 64, 4
+_CENTRES, _ROUNDS = 256, 4
 # For shapes of unit length: the squared width of a radial basis function, and the ridge.
-_WIDTH, _RIDGE = 0.3, 0.01
+_SQUARED_WIDTH, _RIDGE = 0.15, 0.005
 # In radians: errors beyond this count by their size and not its square, as some labels are far off.
 _ROBUST_FROM = 0.05
 
@@ -29,29 +28,27 @@ class PoseMap:
     mean_shape: Shape
     centres: Float[Array, "centres values"]
     coefficients: Float[Array, "features 6"]
+    squared_width: float = static()
 
     @exact
     def __call__(self, shape: Shape) -> Float[Array, "3"]:
         roll, values = _upright(self.mean_shape, shape)
-        rows = (_features(self.centres, values) @ self.coefficients).reshape(3, 2)
+        rows = (_features(self.centres, self.squared_width, values) @ self.coefficients).reshape(3, 2)
         return camera_angles(*roll(rows).T)
 
 
-def fit_pose_map(
-    mean_shape: Shape, shapes: Shapes | np.ndarray, angles: np.ndarray, mirror: Indices
-) -> PoseMap:
+def fit_pose_map(mean_shape: Shape, shapes: np.ndarray, angles: np.ndarray, mirror: Indices) -> PoseMap:
     """Fits the map to shapes and their yaw, pitch and roll, by iteratively reweighted ridge regression."""
-    shapes = np.asarray(shapes, np.float32)
     if mirror:
-        twins = shapes[:, list(mirror)] * np.float32([-1, 1])
+        twins = shapes[:, list(mirror)] * [-1, 1]
         shapes = np.stack([shapes, twins], axis=1).reshape(-1, *shapes.shape[1:])
         angles = np.stack([angles, angles * [-1, 1, -1]], axis=1).reshape(-1, 3)
-    rolls, values = jax.vmap(_upright, (None, 0))(mean_shape, shapes)
+    rolls, values = jax.vmap(_upright, (None, 0))(mean_shape, jnp.asarray(shapes, jnp.float32))
     rows = jnp.asarray(rotation_matrix(angles)[:, :2].mT, jnp.float32)
     targets = np.asarray(jax.vmap(lambda roll, rows: roll.inverse()(rows).ravel())(rolls, rows), float)
     centres = values[:_CENTRES]
     features, weights = (
-        np.asarray(jax.vmap(_features, (None, 0))(centres, values), float),
+        np.asarray(jax.vmap(_features, (None, None, 0))(centres, _SQUARED_WIDTH, values), float),
         np.ones((len(shapes), 1)),
     )
     for _ in range(_ROUNDS):
@@ -59,7 +56,7 @@ def fit_pose_map(
         coefficients = np.linalg.solve(gram, features.T @ (weights * targets))
         errors = np.linalg.norm(features @ coefficients - targets, axis=1, keepdims=True)
         weights = _ROBUST_FROM / np.maximum(errors, _ROBUST_FROM)
-    return PoseMap(mean_shape, centres, jnp.asarray(coefficients, jnp.float32))
+    return PoseMap(mean_shape, centres, jnp.asarray(coefficients, jnp.float32), _SQUARED_WIDTH)
 
 
 def _upright(mean_shape: Shape, shape: Shape) -> tuple[Similarity, Array]:
@@ -71,6 +68,6 @@ def _upright(mean_shape: Shape, shape: Shape) -> tuple[Similarity, Array]:
     return roll, values * jax.lax.rsqrt(jnp.sum(values**2) + 1e-20)
 
 
-def _features(centres: Array, values: Array) -> Array:
-    nearness = jnp.exp(-jnp.sum((centres - values[None]) ** 2, axis=1) / _WIDTH)
+def _features(centres: Array, squared_width: float, values: Array) -> Array:
+    nearness = jnp.exp(-jnp.sum((centres - values[None]) ** 2, axis=1) / squared_width)
     return jnp.concatenate([values, nearness, jnp.ones(1, values.dtype)])

@@ -9,7 +9,7 @@ from typing import Any
 class Options:
     detector: str
     min_face: float
-    min_confidence: float
+    min_confidence: float | None
     smooth: bool
     start: float
     end: float | None

@@ -18,9 +18,6 @@ Boxes = Iterable[ArrayLike]
 # The error of a bad photo, or its faces with the errors of its bad boxes.
 PhotoResult = list[Face | InputError] | InputError
 
-# Low, because a hard face that is roughly aligned is still worth having.
-MIN_CONFIDENCE = 0.05
-
 
 def align(
     photo: Photo,
@@ -29,7 +26,7 @@ def align(
     *,
     boxes: Boxes | None = None,
     min_face: float = MIN_FACE,
-    min_confidence: float = MIN_CONFIDENCE,
+    min_confidence: float | None = None,
 ) -> list[Face]:
     """The faces in a photo, or an empty list. Bad input raises `InputError`.
 
@@ -39,11 +36,11 @@ def align(
         detector: `"yunet"`, `"haar"`, or the path of YuNet's ONNX file.
         boxes: The faces' boxes, in place of the detector's. Each gives a face, whatever its confidence.
         min_face: The smallest face to look for, as a share of the photo's long side.
-        min_confidence: Detections whose alignment has less confidence are dropped.
+        min_confidence: Detections whose alignment has less confidence are dropped. The default is the detector's.
     """
     loaded = as_model(model)
     faces = (cutout.predict(loaded) for cutout in raise_first(_cut_faces(photo, boxes, detector, min_face)))
-    return [face for face in faces if boxes is not None or face.confidence >= min_confidence]
+    return list(faces) if boxes is not None else _confident(faces, detector, min_confidence)
 
 
 def align_many(
@@ -53,7 +50,7 @@ def align_many(
     *,
     boxes: Iterable[Boxes] | None = None,
     min_face: float = MIN_FACE,
-    min_confidence: float = MIN_CONFIDENCE,
+    min_confidence: float | None = None,
 ) -> Iterator[list[Face] | InputError]:
     """`align` for each photo in turn, decoded in parallel and batched over all devices.
 
@@ -69,7 +66,7 @@ def align_by_face(
     detector: PathLike,
     boxes: Iterable[Boxes] | None,
     min_face: float,
-    min_confidence: float,
+    min_confidence: float | None,
 ) -> Iterator[PhotoResult]:
     """As `align_many`, but the error of a bad box takes the place of its face alone."""
     if boxes is None:
@@ -88,9 +85,12 @@ def align_by_face(
             yield found
             continue
         faces = [each.face(next(results)) if isinstance(each, Cutout) else each for each in found]
-        yield (
-            faces if boxes is not None else [f for f in raise_first(faces) if f.confidence >= min_confidence]
-        )
+        yield faces if boxes is not None else [*_confident(raise_first(faces), detector, min_confidence)]
+
+
+def _confident(faces: Iterable[Face], detector: PathLike, least: float | None) -> list[Face]:
+    least = load_detector(os.fspath(detector)).MIN_CONFIDENCE if least is None else least
+    return [face for face in faces if face.confidence >= least]
 
 
 def _cut_faces(

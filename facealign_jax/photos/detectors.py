@@ -3,8 +3,8 @@
 import functools
 import logging
 import threading
-from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -13,14 +13,20 @@ from facealign_jax.errors import InputError
 from facealign_jax.media.pixels import to_grey
 from facealign_jax.photos.yunet_weights import fetch_yunet
 
-# From an 8-bit grey or RGB image, and the smallest face as a share of its long side, to `[faces, 4]` boxes.
-Detector = Callable[[np.ndarray, float], np.ndarray]
-
 MIN_FACE = 0.02
 # Grey levels that nine tenths of an image stay under.
 _DARK, _WELL_LIT = 64, 200
 
 log = logging.getLogger(__name__)
+
+
+class Detector(Protocol):
+    """`MIN_CONFIDENCE` is what an alignment needs by default for the detection to be kept."""
+
+    MIN_CONFIDENCE: float
+
+    def __call__(self, image: np.ndarray, min_face: float) -> np.ndarray:
+        """Gives `[faces, 4]` boxes in an 8-bit grey or RGB image. `min_face` is a share of its long side."""
 
 
 @functools.cache
@@ -40,6 +46,8 @@ def load_detector(name: str = "yunet") -> Detector:
 class YuNet:
     """YuNet (Wu, Peng and Yu) sees faces of about 10 to 300 px, so it looks at two sizes of the photo."""
 
+    # It is rarely wrong, and a hard face that is roughly aligned is still worth having.
+    MIN_CONFIDENCE = 0.001
     _SMALLEST_PX = 16
     _CLOSE_UP_SIDE = 256
     _MIN_SCORE = 0.7
@@ -76,6 +84,7 @@ class YuNet:
 
 
 class Haar:
+    MIN_CONFIDENCE = 0.05
     _SMALLEST_PX = 20
 
     def __init__(self) -> None:

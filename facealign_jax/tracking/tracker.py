@@ -11,7 +11,7 @@ from facealign_jax.media.stills import Photo, as_image
 from facealign_jax.media.video import Frame
 from facealign_jax.media.windows import box_size
 from facealign_jax.methods.model import Model, head_pose
-from facealign_jax.photos.align import MIN_CONFIDENCE, align
+from facealign_jax.photos.align import align
 from facealign_jax.photos.cutouts import Face, PathLike, as_model, cut_out
 from facealign_jax.photos.detectors import MIN_FACE
 from facealign_jax.tracking.appearance import face_patch
@@ -30,7 +30,7 @@ from facealign_jax.tracking.tracks import (
 _DETECT_EVERY = 10
 _REMEMBER_FOR = 150
 # A track starts, and goes on without the detector's word, only while it is this sure.
-_SURE = 0.5
+_SURE = 0.2
 # In face sizes: two shapes this near are on the same face.
 _SAME_FACE_GAP = 0.4
 # The seconds between two frames, and how much a face's appearance may change in that time.
@@ -55,7 +55,7 @@ class Tracker:
         detector: PathLike = "yunet",
         *,
         min_face: float = MIN_FACE,
-        min_confidence: float = MIN_CONFIDENCE,
+        min_confidence: float | None = None,
         smooth: bool = True,
     ) -> None:
         self._model, self._detector, self._smooth = as_model(model), detector, smooth
@@ -124,7 +124,7 @@ class Tracker:
             if track.seen == self._frame - 1:
                 points = track.points + track.velocity
                 face = cut_out(image, extent(points).astype(float)).refine(self._model, points)
-                if face.confidence >= max(_SURE, self._min_confidence):
+                if face.confidence >= max(_SURE, self._min_confidence or 0):
                     followed.append((number, face))
         sightings: list[Sighting] = []
         for number, face in sorted(followed, key=lambda pair: -pair[1].confidence):

@@ -74,7 +74,7 @@ def fit_learned(
         restore, fit = functools.partial(restore_like, state), functools.partial(train, state, steps)
         state = checkpointer.restore_or_fit(f"stage_{number}", restore, fit)
         report(number, state.weights)
-    learned = calibrated(state.weights, data.validation, config.get("first_style"))
+    learned = calibrated(state.weights, data.validation, config)
     if refiner is not None:
         few = first_copies(data.validation, 2)
         shapes, occlusion = align_samples(learned, few)

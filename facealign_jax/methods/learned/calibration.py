@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from ml_collections import ConfigDict
 
 from facealign_jax.batching.columns import per_sample, summed
 from facealign_jax.geometry.procrustes import Shapes
@@ -23,12 +24,13 @@ _SOLE, _GATE_RIDGE = 30.0, 1e-4
 _MOST_SOURCES = 256
 
 
-def calibrated(learned: Learned, validation: Sample, first_style: float | None) -> Learned:
+def calibrated(learned: Learned, validation: Sample, config: ConfigDict) -> Learned:
     """Fits the gate of the styles, and rescales the logits, which training leaves too sure of themselves."""
     if (styles := learned.stages[-1].styles) is not None:
-        gate = _fit_gate(learned, styles, first_copies(validation, 2), first_style)
+        gate = _fit_gate(learned, styles, first_copies(validation, 2), config.get("first_style"))
         learned = _with_last(learned, styles=dataclasses.replace(styles, gate=gate))
-    last, (occlusion, confidence) = learned.stages[-1], _head_examples(learned, validation)
+    last = learned.stages[-1]
+    occlusion, confidence = _head_examples(learned, config.get("trusted_error", FAILURE), validation)
     return _with_last(
         learned,
         occlusion_head=calibrate(last.occlusion_head, occlusion),
@@ -108,11 +110,11 @@ def _gate_error(
 
 
 @per_sample
-def _head_examples(learned: Learned, sample: Sample) -> tuple[Examples, Examples]:
+def _head_examples(learned: Learned, trusted_error: float, sample: Sample) -> tuple[Examples, Examples]:
     key, canvases = sample_key(sample.seed, 0), jnp.stack([sample.canvas, sample.background])
     results = jax.lax.map(lambda canvas: learned(canvas, sample.shape, key).stages[-1], canvases)
     offsets = face_offsets(learned.stages[-1].mean_shape, results["shape"], sample.truth)[0]
-    aligned, covered = distances(offsets).mean(where=sample.labelled) < FAILURE, sample.covered[:, None]
+    aligned, covered = distances(offsets).mean(where=sample.labelled) < trusted_error, sample.covered[:, None]
     return (
         Examples(
             results["occlusion_logits"][0, :, None],
