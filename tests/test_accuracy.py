@@ -127,7 +127,8 @@ def test_the_default_models_confidence_can_be_trusted(shared):
     )
     truth = np.stack([face.points for face in faces])
     failed = point_errors(points, truth, IBUG_68, "outer eye corner distance").mean(1) > 8
-    assert sklearn.metrics.roc_auc_score(failed, -confidence) >= 0.9
+    expected = documented("learned", "Failures")["AUROC for them"]
+    assert sklearn.metrics.roc_auc_score(failed, -confidence) == pytest.approx(expected, abs=0.02)
     assert np.mean(confidence[[face.subset == "common" for face in faces]] > 0.5) >= 0.98
 
     patches = face_free_patches(shared, 300)
