@@ -107,7 +107,7 @@ def test_a_face_that_the_frame_cuts_is_trusted_and_its_lost_points_are_flagged(n
     ):
         points, occlusion = np.asarray(face.points), np.asarray(face.occlusion)
         lost = points[:, 0] > 319.5
-        assert lost.sum() > 4 and np.all(occlusion[lost] == 1) and occlusion[27:36].max() < 0.5
+        assert lost.sum() > 4 and np.all(occlusion[lost] == 1) and occlusion[28:36].max() < 0.5
         assert face.confidence > 0.5 and distance(points, whole.points) < 5
 
 

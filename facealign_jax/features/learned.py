@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from facealign_jax.config_keys import COUNT, OPTION, WHOLE, Keys, Number, within
+from facealign_jax.config_keys import COUNT, WHOLE, Keys, Number, within
 from facealign_jax.features.extractor import recrop
 from facealign_jax.features.feature import Crop
 from facealign_jax.features.sift import ROOT_SIFT
@@ -63,9 +63,7 @@ class Pyramid(Backbone):
     Beside them it reads each entry's mean brightness or, with `pixels`, all its pixels.
     """
 
-    KEYS: ClassVar[Keys] = within(
-        "stages", {"levels": Number(1, 3, 1), "channels": COUNT, "depth": WHOLE, "pixels": OPTION}
-    )
+    KEYS: ClassVar[Keys] = within("stages", {"levels": Number(1, 3, 1), "channels": COUNT, "depth": WHOLE})
     BORDER: ClassVar[int] = 3
 
     levels: tuple[Level, ...]

@@ -36,7 +36,7 @@ class Learned(Aligner):
         ),
         **dict.fromkeys(("stages.width", "stages.steps", "faces_per_step", "rounds"), COUNT),
         **dict.fromkeys(("learning_rate", "weight_decay", "start_jitter"), Number()),
-        **dict.fromkeys(("stages.fill_crop", "stages.detail", "styles"), OPTION),
+        **dict.fromkeys(("stages.fill_crop", "stages.pixels", "stages.detail", "styles"), OPTION),
         **dict.fromkeys(("likelihood_weight", "gap_weight", "data.expressions"), AMOUNT),
         **dict.fromkeys(("data.source_balance", "first_style", "trusted_error"), Number(0, 1, optional=True)),
         "updates": Number(1, 10**7, 1),
