@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from facealign_jax.datasets.dataset import Subset
 from facealign_jax.datasets.faces import AnnotatedFace, read_faces
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import BIOID_20
@@ -32,7 +33,7 @@ def section(data: Path, workdir: Path, detector: Detector) -> Section:
     figure, thresholds = Figure(figsize=(6, 4), layout="constrained"), np.linspace(0, 15, 301)
     axes = figure.add_subplot(xlabel="17-point NME, % of inter-pupil distance", ylabel="share of faces")
     for name in ("cfss", "srd", "osrd"):
-        scores = score(trained_model(data, workdir, f"bioid_{name}", name, _BUDGET, training), test)
+        scores = score(trained_model(Subset(data, training), workdir, f"bioid_{name}", name, _BUDGET), test)
         errors = scores.errors["inter-pupil distance"][:, list(BIOID_20.inner)].mean(1)
         table.append([name, errors.mean(), *100 * cumulative_errors(errors, np.array(_BOUNDS))])
         axes.plot(thresholds, cumulative_errors(errors, thresholds), label=name)

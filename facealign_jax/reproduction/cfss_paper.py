@@ -7,113 +7,135 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from facealign_jax.datasets.dataset import Subset
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import cumulative_errors
+from facealign_jax.methods.cascade import stage_settings
 from facealign_jax.methods.model import Model
 from facealign_jax.reproduction.comparisons import CLAIM_COLUMNS, claim, final
-from facealign_jax.reproduction.lab import Lab
+from facealign_jax.reproduction.lab import Lab, Run
 from facealign_jax.reproduction.report import Section
+from facealign_jax.training.config_files import load_config
 
-_HYBRID = {"stages.feature": ("brief", "brief", "brief", "brief", "sift")}
+SDM = Run("sdm", "sdm:paper", repeated=True)
+CFSS = Run("cfss", "cfss:paper", repeated=True)
+PRACTICAL = Run("practical", "cfss_practical:paper", repeated=True)
+NEIGHBOURHOOD = Run("neighbourhood", PRACTICAL.config, {"sampling": "neighbourhood"})
+
 _INNER = list(IBUG_68.inner)
-
-Errors = dict[str, np.ndarray]
+_TABLE_1 = {
+    "SDM": (SDM, (5.67, 4.47, 5.50, 4.25, 5.57, 15.40, 7.50)),
+    "CFSS": (CFSS, (4.87, 3.78, 4.63, 3.47, 4.73, 9.98, 5.76)),
+    "CFSS-Practical": (PRACTICAL, (4.90, 3.80, 4.72, 3.50, 4.79, 10.92, 5.99)),
+}
 
 
 def sections(lab: Lab) -> Iterator[Section]:
-    errors = {name: lab.errors(name, model) for name, model in _models(lab)}
-    yield from (_table_1(lab, errors), _table_2(errors), _claims(errors), _curves(lab, errors))
+    yield from (_table_1(lab), _table_2(lab), _claims(lab), _curves(lab))
 
 
-def _models(lab: Lab) -> Iterator[tuple[str, Model]]:
-    yield "cfss", lab.model("cfss", "cfss:paper")
-    lfpw = [face for face in lab.training if "lfpw/" in face.name.lower()]
-    yield "cfss_lfpw", lab.model("cfss_lfpw", "cfss:paper", faces=lfpw)
-    yield "practical", (practical := lab.model("practical", "cfss_practical:paper"))
-    yield "neighbourhood", lab.model("neighbourhood", "cfss_practical:paper", {"sampling": "neighbourhood"})
-    # These two ablations change nothing in training.
-    equal = tuple(dataclasses.replace(stage, iterations=0) for stage in practical.aligner.stages)
-    yield "mean_weighting", _with(practical, stages=equal)
-    for name, features in (("sdm", {}), ("sdm_hybrid", _HYBRID)):
-        yield name, lab.model(name, "sdm:paper", features)
-        yield (
-            f"{name}_voting",
-            (voting := lab.model(f"{name}_voting", "sdm:paper", features | {"start": "voting"})),
-        )
-        yield f"{name}_random", _with(voting, votes=1)
+def alone(lab: Lab, run: Run, folder: str) -> Run:
+    """Trains on LFPW or HELEN only. Eq. 2's penalty stays, which is more for each of the fewer faces."""
+    faces = [face for face in lab.training if f"{folder}/" in face.name.lower()]
+    ridges = tuple(
+        round(own * len(lab.training) / len(faces), 3) for own in load_config(run.config).stages.ridge
+    )
+    return Run(f"{run.name}_{folder}", run.config, {"stages.ridge": ridges}, Subset(lab.data, faces))
+
+
+def hybrid_sdm() -> Run:
+    """Has SIFT in the last stage, and BRIEF in the others."""
+    stages = len(stage_settings(load_config(SDM.config)))
+    return Run("sdm_hybrid", SDM.config, {"stages.feature": ("brief",) * (stages - 1) + ("sift",)})
+
+
+def voting(run: Run) -> Run:
+    return Run(f"{run.name}_voting", run.config, {**run.overrides, "start": "voting"})
+
+
+def _one_vote(model: Model) -> Model:
+    return _with(model, votes=1)
+
+
+def _mean_weighting(model: Model) -> Model:
+    return _with(model, stages=tuple(dataclasses.replace(own, iterations=0) for own in model.aligner.stages))
 
 
 def _with(model: Model, **changes: Any) -> Model:
     return dataclasses.replace(model, aligner=dataclasses.replace(model.aligner, **changes))
 
 
-def _table_1(lab: Lab, errors: Errors) -> Section:
-    def row(label: str, name: str, paper: tuple[float | None, ...]) -> list[str]:
-        last = errors[name][:, -1]
-        ours = [last[lab.subset(s)][:, points] for s in ("lfpw", "helen") for points in (slice(None), _INNER)]
-        ours += [last[lab.subset("common")], last[lab.subset("challenging")], last]
-        cells = zip(ours, paper, strict=False)
-        return [label, *(f"{e.mean():.2f} ({p:.2f})" for e, p in cells), *[""] * (len(ours) - len(paper))]
+def _beside(ours: list[np.ndarray], paper: tuple[float, ...]) -> list[str]:
+    return [f"{errors.mean():.2f} ({theirs:.2f})" for errors, theirs in zip(ours, paper, strict=True)]
 
-    return Section(
-        "CFSS, Table 1",
-        "The paper's figures are in brackets. It trains on LFPW alone and on HELEN alone for those columns; "
-        "here only the last row does.",
-        [
-            ["", "LFPW 68", "LFPW 49", "HELEN 68", "HELEN 49", "Common", "Challenging", "Full"],
-            row("SDM", "sdm", (5.67, 4.47, 5.50, 4.25, 5.57, 15.40, 7.50)),
-            row("CFSS", "cfss", (4.87, 3.78, 4.63, 3.47, 4.73, 9.98, 5.76)),
-            row("CFSS-Practical", "practical", (4.90, 3.80, 4.72, 3.50, 4.79, 10.92, 5.99)),
-            row("CFSS on LFPW alone", "cfss_lfpw", (4.87, 3.78)),
-        ],
+
+def _table_1(lab: Lab) -> Section:
+    table = [["", "LFPW 68", "LFPW 49", "HELEN 68", "HELEN 49", "Common", "Challenging", "Full"]]
+    for label, (run, paper) in _TABLE_1.items():
+        ours = []
+        for folder in ("lfpw", "helen"):
+            own = lab.errors(alone(lab, run, folder))[:, lab.test.subset(folder), -1]
+            ours += [own, own[..., _INNER]]
+        full = final(lab.errors(run))
+        ours += [full[:, lab.test.subset("common")], full[:, lab.test.subset("challenging")], full]
+        table.append([label, *_beside(ours, paper)])
+    text = (
+        "The paper's figures are in brackets. As there, the LFPW and HELEN columns are of models that were "
+        "trained on that set alone, here with one seed."
     )
+    return Section("CFSS, Table 1", text, table)
 
 
-def _table_2(errors: Errors) -> Section:
-    def row(label: str, sdm: str, cfss: str, paper: tuple[float, ...]) -> list[str]:
-        ours = [final(errors[sdm + start]).mean() for start in ("_random", "_voting", "")]
-        ours += list(errors[cfss].mean((0, 2)))
-        return [label, *(f"{error:.2f} ({theirs:.2f})" for error, theirs in zip(ours, paper, strict=True))]
+def _table_2(lab: Lab) -> Section:
+    def row(label: str, sdm: Run, cfss: Run, paper: tuple[float, ...]) -> list[str]:
+        starts = lab.errors(voting(sdm), change=_one_vote), lab.errors(voting(sdm)), lab.errors(sdm)
+        drawn = lab.errors(cfss, result="drawn")
+        return [
+            label,
+            *_beside([*map(final, starts), drawn[:, :, 1], drawn[:, :, 2], final(lab.errors(cfss))], paper),
+        ]
 
+    header = [
+        "Features",
+        "SDM, random start",
+        "SDM, voting",
+        "SDM, mean start",
+        "Stage 1",
+        "Stage 2",
+        "Stage 3",
+    ]
     return Section(
         "CFSS, Table 2",
-        "The full set. After stages 1 and 2 the paper scores the candidates that it draws, and this their centre.",
+        "The full set. After stages 1 and 2 the error is that of the candidates drawn for the next stage.",
         [
-            [
-                "Features",
-                "SDM, random start",
-                "SDM, voting",
-                "SDM, mean start",
-                "Stage 1",
-                "Stage 2",
-                "Stage 3",
-            ],
-            row("SIFT", "sdm", "cfss", (10.68, 8.17, 7.50, 13.68, 8.18, 5.76)),
-            row("Hybrid", "sdm_hybrid", "practical", (15.36, 11.62, 10.20, 18.68, 11.43, 5.99)),
+            header,
+            row("SIFT", SDM, CFSS, (10.68, 8.17, 7.50, 13.68, 8.18, 5.76)),
+            row("Hybrid", hybrid_sdm(), PRACTICAL, (15.36, 11.62, 10.20, 18.68, 11.43, 5.99)),
         ],
     )
 
 
-def _claims(errors: Errors) -> Section:
-    claims = [
-        ("CFSS beats SDM from the mean shape", "cfss", "sdm", 0),
-        ("CFSS beats SDM with voting", "cfss", "sdm_voting", 0),
-        ("With hybrid features, CFSS beats SDM", "practical", "sdm_hybrid", 0),
-        ("CFSS-Practical is within 4% of CFSS", "practical", "cfss", -4),
-        ("The posterior beats a neighbourhood", "practical", "neighbourhood", 0),
-        ("The dominant set beats mean weighting", "practical", "mean_weighting", 0),
+def _claims(lab: Lab) -> Section:
+    cfss, practical = final(lab.errors(CFSS)), final(lab.errors(PRACTICAL))
+    mean_weighting = final(lab.errors(PRACTICAL, change=_mean_weighting))
+    rows = [
+        claim("CFSS beats SDM from the mean shape", cfss, final(lab.errors(SDM))),
+        claim("CFSS beats SDM with voting", cfss, final(lab.errors(voting(SDM)))),
+        claim("With hybrid features, CFSS beats SDM", practical, final(lab.errors(hybrid_sdm()))),
+        claim("CFSS-Practical is within 4% of CFSS", practical, cfss, -4),
+        claim("The posterior beats a neighbourhood", practical, final(lab.errors(NEIGHBOURHOOD))),
+        claim("The dominant set beats mean weighting", practical, mean_weighting),
     ]
-    rows = [claim(text, final(errors[a]), final(errors[b]), margin) for text, a, b, margin in claims]
     return Section("CFSS, claims", "The full set. The last two are section 4.3's.", [CLAIM_COLUMNS, *rows])
 
 
-def _curves(lab: Lab, errors: Errors) -> Section:
+def _curves(lab: Lab) -> Section:
     figure, thresholds = Figure(figsize=(13, 4), layout="constrained"), np.linspace(0, 20, 401)
     panels = [("common", _INNER), ("common", range(68)), ("challenging", range(68))]
     for axes, (subset, points) in zip(figure.subplots(1, 3), panels, strict=True):
-        for name in ("sdm", "cfss", "practical"):
-            by_face = errors[name][lab.subset(subset), -1][:, list(points)].mean(1)
-            axes.plot(thresholds, cumulative_errors(by_face, thresholds), label=name)
+        for label, (run, _) in _TABLE_1.items():
+            by_face = final(lab.errors(run)[:, lab.test.subset(subset)][..., list(points)])
+            axes.plot(thresholds, cumulative_errors(by_face.ravel(), thresholds), label=label)
         axes.set(title=f"{subset}, {len(points)} points", xlabel="NME", ylabel="share of faces")
         axes.legend(loc="lower right")
     return Section("CFSS, Figure 3", "Cumulative error distributions.", figure=figure)

@@ -1,11 +1,11 @@
-"""Paired comparisons of two models' errors on the same faces."""
+"""Paired comparisons of two models' NMEs, which have a row for each training seed and a column for each face."""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
 
-CLAIM_COLUMNS = ("Claim", "NME", "Against", "Gain, % (95% interval)", "Verdict")
+CLAIM_COLUMNS = ("Claim", "NME", "Against", "Gain, % (95% interval)", "Each seed's gain", "Verdict")
 
 _RESAMPLES = 2000
 
@@ -22,22 +22,34 @@ class Gain(NamedTuple):
 
 
 def paired_gain(errors: np.ndarray, baseline: np.ndarray) -> Gain:
-    def gain(errors: np.ndarray, baseline: np.ndarray, axis: int = -1) -> np.ndarray:
-        return 100 * (1 - errors.mean(axis) / baseline.mean(axis))
-
+    """Resamples the faces, whose errors are first averaged over the seeds."""
+    means = errors.mean(0), baseline.mean(0)
     found = scipy.stats.bootstrap(
-        (errors, baseline), gain, n_resamples=_RESAMPLES, paired=True, method="percentile", random_state=0
+        means, _gain, n_resamples=_RESAMPLES, paired=True, method="percentile", random_state=0
     )
-    return Gain(float(gain(errors, baseline)), *map(float, found.confidence_interval))
+    return Gain(float(_gain(*means)), *map(float, found.confidence_interval))
 
 
 def claim(text: str, errors: np.ndarray, baseline: np.ndarray, at_least: float = 0) -> tuple[str, ...]:
-    """A table row that says whether `errors`, one a face, gain `at_least` so many percent on `baseline`."""
-    gain = paired_gain(errors, baseline)
-    verdict = "held" if gain.low > at_least else "did not hold" if gain.high < at_least else "not shown"
-    return text, f"{errors.mean():.2f}", f"{baseline.mean():.2f}", str(gain), verdict
+    """Makes a table row that says whether `errors` gain `at_least` so many percent on `baseline`.
+
+    Only the seeds that both have count. A verdict needs the interval and every seed on one side of that line.
+    """
+    errors, baseline = errors[: len(baseline)], baseline[: len(errors)]
+    gain, by_seed = paired_gain(errors, baseline), _gain(errors, baseline)
+    verdict = "undecided"
+    if min(gain.low, *by_seed) > at_least:
+        verdict = "reproduced"
+    elif max(gain.high, *by_seed) < at_least:
+        verdict = "not reproduced here"
+    seeds = ", ".join(f"{own:+.1f}" for own in by_seed)
+    return text, f"{errors.mean():.2f}", f"{baseline.mean():.2f}", str(gain), seeds, verdict
 
 
 def final(errors: np.ndarray) -> np.ndarray:
-    """Each face's error after the last stage, from `Lab.errors`."""
-    return errors[:, -1].mean(1)
+    """Gives each seed's NME of each face after the last stage, from `Lab.errors`."""
+    return np.nanmean(errors[:, :, -1], axis=-1)
+
+
+def _gain(errors: np.ndarray, baseline: np.ndarray, axis: int = -1) -> np.ndarray:
+    return 100 * (1 - errors.mean(axis) / baseline.mean(axis))

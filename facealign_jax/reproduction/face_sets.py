@@ -16,7 +16,6 @@ from facealign_jax.photos.cutouts import cut_out
 from facealign_jax.threads import map_ahead
 
 CANVAS_BOX = ((CANVAS_PX - 1 + BOX_PX * np.array([-1, -1, 1, 1])) / 2).astype(np.float32)
-YAW_BINS = (0, 4, 8, 13, 90)
 
 
 class FaceSet(NamedTuple):
@@ -33,7 +32,9 @@ def face_set(faces: list[AnnotatedFace], seed: int = 0) -> FaceSet:
         window = cut_out(image, face.box).window
         canvas, truth = _canvas(window.pixels, window.from_image(face.box), window.from_image(face.points))
         background = pick_background(np.random.default_rng([seed, index]), image, [extent(face.points)], [])
-        return np.asarray(canvas).round().astype(np.uint8), truth, background
+        # A few pixels may be above 255, and would wrap round to black.
+        levels = np.asarray(canvas) * (255 / max(255, float(canvas.max())))
+        return levels.round().astype(np.uint8), truth, background
 
     return FaceSet(*map(np.stack, zip(*map_ahead(row, range(len(faces))), strict=True)))
 
@@ -44,17 +45,6 @@ def with_occluders(faces: FaceSet, seed: int = 0) -> FaceSet:
     return faces._replace(
         canvases=np.asarray(paste(keys, faces.canvases, faces.backgrounds, faces.truth, 1.0)[0])
     )
-
-
-def yaw_bins(yaws: np.ndarray) -> np.ndarray:
-    return np.digitize(np.abs(yaws), YAW_BINS[1:-1])
-
-
-def balanced_by_view(yaws: np.ndarray, most_a_bin: int) -> np.ndarray:
-    """The indices of equally many faces from each of `YAW_BINS`."""
-    members = [np.flatnonzero(yaw_bins(yaws) == index) for index in range(len(YAW_BINS) - 1)]
-    count, rng = min(most_a_bin, *map(len, members)), np.random.default_rng(0)
-    return np.sort(np.concatenate([rng.choice(indices, count, replace=False) for indices in members]))
 
 
 def map_faces(function: Callable[[Any, Any], Any], params: Any, rows: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ _TRAINING_FACES, _STARTS, _REGRESSORS = 800, 4, 3
 _STAGES = {
     "stages.face_px": (60,) * _REGRESSORS,
     "stages.cell_px": 6,
+    "stages.ridge": 0.3,
     "stages.components": 20,
     "stages.shared_pca": True,
 }

@@ -3,8 +3,9 @@
 import functools
 import json
 import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,49 +18,98 @@ from facealign_jax.errors import InputError
 from facealign_jax.files import replacing
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
-from facealign_jax.methods.model import Model, head_pose, trace
+from facealign_jax.methods.model import Model, trace
 from facealign_jax.model_files import load
-from facealign_jax.reproduction.face_sets import CANVAS_BOX, face_set, map_faces, with_occluders
+from facealign_jax.reproduction.face_sets import CANVAS_BOX, FaceSet, face_set, map_faces, with_occluders
 from facealign_jax.training.config_files import load_config
 from facealign_jax.training.run import train
 from facealign_jax.training.workdir import MODEL_FILE
 
+_AUTHORS_BOXES = "cfss_boxes.csv"
+
 log = logging.getLogger(__name__)
 
 
-class Lab:
-    """`training` and `test` are 300-W's faces. `clear` and `pasted` show the test faces."""
+class Run(NamedTuple):
+    """A model to train.
 
-    def __init__(self, data: Path, workdir: Path) -> None:
-        self.data, self.workdir = data, workdir
-        self.training, self.test = read_faces(data, "train"), read_faces(data, "test")
-        if {face.subset for face in self.test} != {"common", "challenging"}:
-            raise InputError(f"{data}: not 300-W, with its afw, helen, ibug and lfpw folders")
-        self.clear = face_set(self.test)
-        self.pasted = with_occluders(self.clear)
+    Attributes:
+        overrides: Changes to the config.
+        faces: The training faces, if they are not all of 300-W's.
+        repeated: Whether it is trained with each of the seeds, as the main claims need, or with the first.
+    """
 
-    def model(
-        self,
-        name: str,
-        config: str,
-        overrides: dict[str, Any] | None = None,
-        faces: list[AnnotatedFace] | None = None,
-    ) -> Model:
-        return trained_model(self.data, self.workdir, name, config, overrides, faces)
+    name: str
+    config: str
+    overrides: Mapping[str, Any] = {}
+    faces: Subset | None = None
+    repeated: bool = False
 
-    def errors(self, name: str, model: Model, pasted: bool = False) -> np.ndarray:
-        """`[test faces, stages, landmarks]`, in percent of the inter-pupil distance."""
-        path = self.workdir / "errors" / f"{name}{'.pasted' * pasted}.npy"
-        if not path.exists():
-            faces = self.pasted if pasted else self.clear
-            shapes = map_faces(_stage_shapes, model, faces.canvases)
-            with replacing(path) as file:
-                np.save(file, point_errors(shapes, faces.truth[:, None], IBUG_68, "inter-pupil distance"))
-        return np.load(path)
+
+class TestSet(NamedTuple):
+    """Faces to score, and the distance that their errors are in percent of. Kept errors go by its `name`."""
+
+    name: str
+    faces: list[AnnotatedFace]
+    images: FaceSet
+    normaliser: str
 
     def subset(self, name: str) -> np.ndarray:
-        """Which test faces are `common` or `challenging`, or lie in the folder `lfpw` or `helen`."""
-        return np.array([face.subset == name or f"{name}/" in face.name.lower() for face in self.test])
+        """Tells which faces are `common` or `challenging`, have this view, or lie in this folder."""
+        return np.array([face.subset == name or f"{name}/" in face.name.lower() for face in self.faces])
+
+
+class WildData(NamedTuple):
+    """MERL-RAV's training faces and AFLW2000's test faces, which have profiles and real occluders."""
+
+    training: Subset
+    test: TestSet
+
+
+class Lab:
+    """`training` and `test` are 300-W's faces, and `pasted` is `test` under pasted occluders."""
+
+    def __init__(self, data: Path, workdir: Path, seeds: int) -> None:
+        self.data, self.workdir, self.seeds = data, workdir, seeds
+        self.has_authors_boxes = (data / _AUTHORS_BOXES).exists()
+        self.training = read_faces(data, "train")
+        faces = read_faces(data, "test", data / _AUTHORS_BOXES if self.has_authors_boxes else None)
+        if {face.subset for face in faces} != {"common", "challenging"}:
+            raise InputError(f"{data}: not 300-W, with its afw, helen, ibug and lfpw folders")
+        name = "authors_boxes" if self.has_authors_boxes else "own_boxes"
+        self.test = TestSet(name, faces, face_set(faces), "inter-pupil distance")
+        self.pasted = self.test._replace(name=f"{name}_pasted", images=with_occluders(self.test.images))
+
+    def model(self, run: Run, seed: int = 0) -> Model:
+        name, overrides = f"{run.name}_seed_{seed}", {**run.overrides, "seed": seed}
+        return trained_model(
+            run.faces or Subset(self.data, self.training), self.workdir, name, run.config, overrides
+        )
+
+    def errors(
+        self,
+        run: Run,
+        test: TestSet | None = None,
+        result: str = "shape",
+        change: Callable[[Model], Model] | None = None,
+    ) -> np.ndarray:
+        """Gives the `[seeds, faces, stages, landmarks]` errors, which are NaN at unlabelled points.
+
+        Args:
+            run: It is trained if it has to be.
+            test: The faces, if they are not 300-W's.
+            result: What to score of each stage. The errors of several shapes, such as `drawn`, are averaged.
+            change: Alters the trained model first. Its name goes into that of the kept errors.
+        """
+        test, by_seed = test or self.test, []
+        for seed in range(self.seeds if run.repeated else 1):
+            model = self.model(run, seed)
+            label = ".".join([run.name, str(seed), test.name, result, *([change.__name__] if change else [])])
+            if not (path := self.workdir / "errors" / f"{label}.npy").exists():
+                with replacing(path) as file:
+                    np.save(file, _errors(change(model) if change else model, test, result))
+            by_seed.append(np.load(path))
+        return np.stack(by_seed)
 
     @functools.cached_property
     def really_occluded(self) -> np.ndarray | None:
@@ -67,32 +117,40 @@ class Lab:
         if not (listing := self.data / "really_occluded.csv").exists():
             return None
         table = read_table(listing)
-        return np.isin([face.name for face in self.test], list(map(table.image_name, table.rows)))
-
-    def yaws(self, faces: list[AnnotatedFace]) -> np.ndarray:
-        shapes = np.stack([face.points for face in faces])
-        return np.asarray(jax.vmap(head_pose, (None, 0))(load("sdm"), shapes))[:, 0]
+        return np.isin([face.name for face in self.test.faces], list(map(table.image_name, table.rows)))
 
 
-def trained_model(
-    data: Path,
-    workdir: Path,
-    name: str,
-    config: str,
-    overrides: dict[str, Any] | None,
-    faces: list[AnnotatedFace] | None,
-) -> Model:
-    """Trains a model on `faces` or on all the training faces, unless the workdir has it already."""
+def read_wild_data(training: Path, test: Path) -> WildData:
+    faces, held_out = read_faces(training, "train"), read_faces(test, "test")
+    for path, own in ((training, faces), (test, held_out)):
+        if len(own[0].points) != IBUG_68.size or all(face.covered is None for face in own):
+            raise InputError(f"{path}: not MERL-RAV's labels, which are 68 points with their visibility")
+    return WildData(Subset(training, faces), TestSet("aflw2000", held_out, face_set(held_out), "face size"))
+
+
+def trained_model(faces: Subset, workdir: Path, name: str, config: str, overrides: dict[str, Any]) -> Model:
+    """Trains a model, unless the workdir has it already."""
     folder, settings = workdir / "runs" / name, load_config(config, overrides)
     saved = load(folder / MODEL_FILE) if (folder / MODEL_FILE).exists() else None
     if saved and saved.config == json.loads(settings.to_json()):
         return saved
     log.warning("training %s", name)
     jax.clear_caches()  # or dozens of runs' programs would pile up in memory
-    train(settings, Subset(data, faces) if faces else data, folder, cache=workdir / "cache")
+    train(settings, faces, folder, cache=workdir / "cache")
     return load(folder / MODEL_FILE)
 
 
-@per_sample
-def _stage_shapes(model: Model, canvas: jax.Array) -> jax.Array:
-    return jax.numpy.stack([stage["shape"] for stage in trace(model, canvas, CANVAS_BOX)])
+def _errors(model: Model, test: TestSet, result: str) -> np.ndarray:
+    shapes = map_faces(_stage_shapes(result), model, test.images.canvases)
+    return point_errors(shapes, test.images.truth[:, None, None], IBUG_68, test.normaliser).mean(2)
+
+
+@functools.cache  # so that the runs of one config share a program
+def _stage_shapes(result: str) -> Callable[[Model, jax.Array], jax.Array]:
+    """Makes the function from canvases to their `[stages, shapes, landmarks, 2]` results."""
+
+    def stage_shapes(model: Model, canvas: jax.Array) -> jax.Array:
+        stages = trace(model, canvas, CANVAS_BOX)
+        return jax.numpy.stack([stage[result].reshape(-1, IBUG_68.size, 2) for stage in stages])
+
+    return per_sample(stage_shapes)
