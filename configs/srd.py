@@ -10,4 +10,7 @@ from ml_collections import ConfigDict
 def get_config(variant: str = "") -> ConfigDict:
     config = dictionary_config("srd", variant)
     config.learning = "four_steps"
+    if not variant:
+        config.data.update(copies=12, folds=3)
+        config.stages.update(components=(20, 20, 24, 28, 28, 28), shared_pca=(True,) * 3 + (False,) * 3)
     return config

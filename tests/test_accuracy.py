@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import cv2
+import jax
 import numpy as np
 import pytest
 import sklearn.datasets
@@ -14,11 +15,13 @@ from helpers import PORTRAIT_BOX, ROOT, SHARED, distance, finish, start_command
 
 import facealign_jax as fa
 from facealign_jax.datasets.faces import read_faces
+from facealign_jax.datasets.tables import read_table
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.metrics import point_errors
 from facealign_jax.media.images import read_image
 from facealign_jax.media.pixels import to_grey
 from facealign_jax.model_files import bundled_names
+from facealign_jax.reproduction.face_sets import CANVAS_BOX, face_set
 from facealign_jax.training.config_files import named_configs
 
 LEARNED = ["learned", "learned_fast"]
@@ -64,6 +67,18 @@ def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
     assert yunet["full"] == pytest.approx(documented("cfss")["YuNet's boxes"], rel=0.01)
 
 
+def test_osrd_beats_srd_under_real_occluders_and_both_use_few_atoms(shared):
+    table = read_table(shared / "300w/really_occluded.csv")
+    listed, errors = set(map(table.image_name, table.rows)), {}
+    faces = [face for face in read_faces(shared / "300w", "test") if face.name in listed]
+    images = face_set(faces)
+    for name in ("srd", "osrd"):
+        stages = jax.vmap(fa.trace, (None, 0, None))(fa.load(name), images.canvases, CANVAS_BOX)
+        errors[name] = point_errors(stages[-1]["shape"], images.truth, IBUG_68, "inter-pupil distance").mean()
+        assert max(np.mean(stage["codes"] != 0) for stage in stages) <= 0.4
+    assert len(faces) == 49 and errors["osrd"] < errors["srd"]
+
+
 @pytest.mark.parametrize("name", ["osrd", "learned", "learned_fast"])
 def test_occluded_faces(name, shared, tmp_path):
     figures, expected = scores(name, shared / "occluded", "boxes.csv", tmp_path), documented(name)
@@ -73,7 +88,7 @@ def test_occluded_faces(name, shared, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", LEARNED)
+@pytest.mark.parametrize("name", [*LEARNED, "osrd"])
 def test_profiles_real_occlusion_and_pose_are_as_documented_and_as_evaluate_says(name, shared, tmp_path):
     folder = shared / "aflw2000/test"
     theirs, ours = scores(name, folder, "boxes.csv", tmp_path, "score_wild.py"), fa.evaluate(name, folder)

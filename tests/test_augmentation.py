@@ -3,11 +3,14 @@
 import jax
 import numpy as np
 import pytest
+from cartoons import cartoons
 from ml_collections import ConfigDict
 from numpy.testing import assert_allclose, assert_array_equal
 
+import facealign_jax as fa
+from facealign_jax.datasets.dataset import gather_faces
 from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.training.balance import draw_weights
+from facealign_jax.training.balance import count_copies, draw_weights, occlusion_sets
 from facealign_jax.training.borders import cut_by_frame, sample_trimmed
 
 Y, X = np.mgrid[:176, :176].astype("f4")
@@ -47,3 +50,19 @@ def test_trimming_moves_a_crops_border_and_spares_the_face():
         assert_allclose(canvas[38:139, 38:139], X[38:139, 38:139], atol=1e-3)
         edges.add(int(np.isclose(canvas[88, 10:], X[88, 10:]).argmax()) + 10)
     assert len(edges) > 4 and min(edges) >= 24
+
+
+@pytest.mark.parametrize(("marks", "expected"), [((0, 1, 0, 1), (1, 3)), ((1, 1), ()), ((0, 0), ())])
+def test_only_sets_that_add_marks_of_occlusion_count_as_occlusion_sets(marks, expected):
+    images, points, boxes = cartoons(3)
+    sets = [fa.Dataset(images, points, boxes, np.zeros((3, 6)) if own else None) for own in marks]
+    assert occlusion_sets(gather_faces(sets, "train")[0]) == expected
+
+
+def test_an_occlusion_set_has_its_own_copies_and_leaves_the_others_as_they_were():
+    shapes, later = np.random.default_rng(0).normal(size=(30, 6, 2)), np.arange(30) >= 20
+    data = ConfigDict({"balance": 1.0, "copies": 8, "occlusion_set_copies": 1})
+    alone = count_copies(shapes[:20], later[:20], data)
+    assert count_copies(shapes, later, data).tolist() == [*alone, *[1] * 10] and round(alone.mean()) == 8
+    del data.occlusion_set_copies
+    assert count_copies(shapes, later, data)[later].min() > 1

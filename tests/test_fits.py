@@ -61,8 +61,37 @@ def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_
 
 
 @pytest.mark.parametrize("name", ["sdm", "srd", "osrd", "cfss", "cfss_practical"])
-def test_a_papers_config_fits(name, faces):
-    assert error(fa.train(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces)) < 4.5
+def test_a_papers_config_fits(name, faces, tmp_path):
+    model = fa.train(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces, tmp_path)
+    assert error(model) < 4.5
+    assert jax.tree.structure(fa.load(tmp_path / "model.safetensors")) == jax.tree.structure(model)
+    if name == "cfss":
+        last = model.aligner.stages[-1]
+        assert last.space.shapes.shape == (38, 6, 2) and last.region.prior.whitening.shape == (12, 12)
+        assert [last.encoder_of(index).extractor.face_px for index in range(3)] == [72, 86, 104]
+
+
+def test_joint_learning_weighs_shape_and_appearance_alike_whatever_the_displacements_norm(faces):
+    config = get_config("srd")
+    config.learning, config.stages.displacement_norm = "joint", (30.0,)
+    assert error(fa.train(config, faces)) < 6
+
+
+def test_osrd_learns_occluders_from_a_second_set_but_not_its_labelling_style(faces):
+    images, points, boxes = cartoons(150, seed=2)
+    covered = np.arange(150) % 2 == 1
+    for index in np.flatnonzero(covered):
+        x, y = points[index, 0].astype(int)
+        images[index, y - 9 : y + 9, x - 9 : x + 9] = 255 * (np.arange(18) % 6 < 3)
+    labels, marks = points + np.array([0, 12]), np.outer(covered, np.arange(6) == 0)
+    config = get_config("osrd")
+    config.data.occlusion_set_copies, config.stages.occlusion_set_weight = 1, (0.01,)
+    config.occlusion = dict(config.confidence, face_px=48, reach=1.6, components=8)
+    model = fa.train(config, [faces, fa.Dataset(images[:120], labels[:120], boxes[:120], marks[:120])])
+    found = jax.vmap(fa.predict, (None, 0, 0))(model, images[120:], boxes[120:])
+    assert abs(np.mean((found.points - points[120:])[::2, :, 1])) < 4  # at full weight, over half of the 12
+    by_kind = np.asarray(found.occlusion)[:, :2].reshape(15, 2, 2).mean(0)
+    assert (by_kind > 0.5).tolist() == [[False, False], [True, False]]
 
 
 @pytest.mark.parametrize("method", BUILT_IN)

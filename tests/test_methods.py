@@ -126,6 +126,14 @@ def test_partial_patterns_are_sparse_unions_of_the_16_elemental_ones(patterns):
     assert partial.any(1).mean() == pytest.approx(0.5, abs=0.05)
 
 
+def test_the_papers_config_gives_every_sample_a_partial_pattern():
+    config = fa.load_config("osrd:paper")
+    mean_shape = np.asarray(fa.load("osrd").mean_shape)
+    patterns = occlusion_patterns(IBUG_68, mean_shape, config.occluded_share, config.most_patterns)
+    partial = np.asarray(jax.vmap(patterns.partial)(jax.random.split(jax.random.key(0), 300)))
+    assert set((partial @ np.asarray(patterns.elemental).T).sum(1)) == {1, 2}
+
+
 def test_each_occlusion_atom_is_an_occluder_atom_under_one_pattern(patterns):
     rng = np.random.default_rng(0)
     scaling, raw = np.eye(136) + np.triu(rng.normal(0, 0.03, (136, 136))), rng.normal(size=(5, 136))
@@ -149,7 +157,7 @@ def test_each_stages_sparse_codes_can_be_inspected(name, portrait):
     model = fa.load(name)
     for stage in jax.jit(fa.trace)(model, portrait, PORTRAIT_BOX):
         assert stage["codes"].shape == (model.config["atoms"],)
-        assert 0 < np.count_nonzero(stage["codes"]) < model.config["atoms"]
+        assert 0 < np.count_nonzero(stage["codes"]) < model.config["atoms"] / 2
         assert name == "srd" or stage["occlusion_codes"].shape == (16, model.config["occlusion_atoms"])
 
 

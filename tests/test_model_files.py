@@ -2,6 +2,7 @@ import dataclasses
 import json
 import pickle
 import re
+import zipfile
 
 import chex
 import jax
@@ -18,6 +19,7 @@ from facealign_jax.model_files.flat import flatten
 from facealign_jax.training.config_files import load_config
 
 BUNDLED = ROOT / "facealign_jax/model_files/bundled"
+WEIGHTS = "aligner.stages.0.regressor.weights"
 MEGABYTES = {"sdm": 7, "cfss": 7, "srd": 5, "osrd": 5, "cfss_practical": 4, "learned": 7, "learned_fast": 2}
 
 
@@ -53,7 +55,7 @@ def labelled(**metadata):
         (pickle.dumps({"weights": [1, 2, 3]}), "foreign"),
         (b"version https://git-lfs.github.com/spec/v1", "foreign"),
         (labelled(format="pt"), "foreign"),
-        (labelled(format="facealign-jax", format_version="4"), "version 4 is newer"),
+        (labelled(format="facealign-jax", format_version="5"), "version 5 is newer"),
         (labelled(format="facealign-jax", format_version="2"), "damaged"),
         (labelled(format="facealign-jax", format_version="1", structure="{"), "damaged"),
     ],
@@ -89,7 +91,7 @@ def saved(tmp_path_factory):
 def test_a_file_is_a_config_and_arrays_by_path(saved):
     with safetensors.safe_open(saved, "numpy") as file:
         metadata, names = file.metadata(), file.keys()
-    assert metadata["format_version"] == "3" and json.loads(metadata["config"])["method"] == "cfss"
+    assert metadata["format_version"] == "4" and json.loads(metadata["config"])["method"] == "cfss"
     assert "aligner.stages.0.regressors.0.squeeze" in names
     assert not re.search(r"Stage|Encoder|Linear", json.dumps(metadata))
 
@@ -111,13 +113,29 @@ def test_a_changed_setting_is_refused(saved, tmp_path):
         fa.load(tmp_path / "bad")
 
 
+@pytest.fixture
+def format_1(tmp_path):
+    """The tensors and metadata of a model of format 1, with one matrix in 8 bits as large ones were."""
+    path = zipfile.ZipFile(ROOT / "tests/data/format_1.zip").extract("sdm/model.safetensors", tmp_path)
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata, tensors = file.metadata(), safetensors.numpy.load_file(path)
+    scale = tensors[f"{WEIGHTS}:scale"] = np.abs(tensors[WEIGHTS]).max(0, keepdims=True) / 127
+    return tensors | {WEIGHTS: np.round(tensors[WEIGHTS] / scale).astype(np.int8)}, metadata
+
+
+def test_rounded_weights_of_format_1_are_scaled_back(format_1, tmp_path):
+    safetensors.numpy.save_file(format_1[0], tmp_path / "rounded", format_1[1])
+    rounded, whole = (fa.load(tmp_path / name) for name in ("rounded", "sdm/model.safetensors"))
+    chex.assert_trees_all_close(rounded, whole, atol=format_1[0][f"{WEIGHTS}:scale"].max())
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize("name", ["mean_shape", "aligner.stages.0.regressor.weights:scale"])
-def test_weights_that_arent_finite_are_refused_in_format_1(name, value, tmp_path):
-    with safetensors.safe_open(BUNDLED / "sdm.safetensors", "numpy") as file:
-        metadata, tensors = file.metadata(), safetensors.numpy.load_file(BUNDLED / "sdm.safetensors")
-    tensors[name] = tensors[name] + np.float32(value)
-    safetensors.numpy.save_file(tensors, tmp_path / "bad", metadata)
+@pytest.mark.parametrize("name", ["mean_shape", f"{WEIGHTS}:scale"])
+def test_weights_that_arent_finite_are_refused_in_format_1(name, value, format_1, tmp_path):
+    tensors, metadata = format_1
+    safetensors.numpy.save_file(
+        tensors | {name: tensors[name] + np.float32(value)}, tmp_path / "bad", metadata
+    )
     with pytest.raises(fa.InputError, match="aren't finite"):
         fa.load(tmp_path / "bad")
 

@@ -28,7 +28,7 @@ from facealign_jax.methods.model import METHODS
 from facealign_jax.methods.samples import first_copies
 from facealign_jax.training.augment import Augmentation, augment
 from facealign_jax.training.config_checks import check_config
-from facealign_jax.training.config_files import load_config, named_configs
+from facealign_jax.training.config_files import flat_config, load_config, named_configs
 from facealign_jax.training.run import train
 from facealign_jax.training.sampling import Sampler
 
@@ -276,6 +276,33 @@ def test_overrides_are_parsed_as_the_values_that_they_replace(features):
     assert (config.augment.mirror, repr(config.augment.roll), config.start) == (False, "5.0", "voting")
     assert (config.stages.ridge, config.stages.reach) == ((1, 0.5), (2,))
     assert config.stages.feature == ("brief", "brief", "sift")
+
+
+@pytest.mark.parametrize(
+    ("name", "stated"),
+    [
+        (
+            "cfss",
+            {"stages.regressors": (3,), "stages.candidates": (15,), "stages.training_candidates": (15,)},
+        ),
+        (
+            "cfss",
+            {"stages.feature": ("sift",), "replicator_iterations": 10, "shape_space": 0, "prior_axes": 0},
+        ),
+        (
+            "cfss_practical",
+            {"stages.feature": ("brief", "brief", "sift"), "stages.training_candidates": (10,)},
+        ),
+        ("srd", {"atoms": 100, "penalty": 0.05, "stages.feature": ("sift",), "learning": "four_steps"}),
+        ("osrd", {"atoms": 100, "penalty": 0.05, "occlusion_atoms": 5, "occluded_share": 1}),
+        ("sdm", {"stages.feature": ("sift",), "stages.locality": (0,)}),
+    ],
+)
+def test_a_papers_config_has_what_the_paper_states_and_no_additions(name, stated):
+    off = {"data.folds": 1, "data.balance": 0, "augment.warp": 0, "augment.occluders": 0}
+    expected = stated | off | {"stages.shape_gain": (0,), "stages.robustness": (0,)}
+    values = flat_config(load_config(f"{name}:paper"))
+    assert {key: values[key] for key in expected} == expected
 
 
 @pytest.mark.parametrize("name", ["learned", "cfss:paper"])

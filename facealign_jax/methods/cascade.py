@@ -47,6 +47,7 @@ class Task:
     Attributes:
         shapes: The training faces' shapes, aligned to `mean_shape`.
         learned_extractor: Gives the trained feature that a config may name in place of SIFT.
+        occlusion_sets: The `source`s of the data sets that mark covered points, where the first one doesn't.
     """
 
     config: ConfigDict
@@ -54,6 +55,7 @@ class Task:
     mean_shape: Shape
     shapes: Shapes
     learned_extractor: Callable[[], LearnedExtractor]
+    occlusion_sets: tuple[int, ...] = ()
 
     def fit_encoder(self, settings: ConfigDict, samples: Sample) -> Encoder:
         """Fits the encoder that a stage's settings describe."""

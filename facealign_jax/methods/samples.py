@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Real, UInt32
 
 from facealign_jax.batching.columns import batchwise, below_level, concatenate
@@ -105,3 +106,19 @@ class Split(NamedTuple, Generic[Rows]):
 
     def first_copies(self, count: int) -> "Split[Rows]":
         return self.map(lambda rows: first_copies(rows, count))
+
+
+def weigh_sources(data: Split[Sample], sources: tuple[int, ...], factor: float) -> Split[Sample]:
+    """Multiplies the weights of the training samples that come from these data sets."""
+    if not sources:
+        return data
+    weights = (
+        _scale_sources(fold.weight, fold.source, np.array(sources), float(factor)) for fold in data.folds
+    )
+    folds = (dataclasses.replace(fold, weight=own) for fold, own in zip(data.folds, weights, strict=True))
+    return Split(tuple(folds), data.validation)
+
+
+@batchwise
+def _scale_sources(weight: Array, source: Array, sources: Array, factor: float) -> Array:
+    return jnp.where(jnp.isin(source, sources), factor * weight, weight)

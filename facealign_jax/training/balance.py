@@ -3,6 +3,7 @@
 import numpy as np
 from ml_collections import ConfigDict
 
+from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.geometry.openings import apertures
 from facealign_jax.geometry.schemes import Scheme
 
@@ -16,8 +17,18 @@ def rarity(shapes: np.ndarray, balance: float) -> np.ndarray:
     return weights / weights.mean()
 
 
-def copies_by_rarity(rarities: np.ndarray, copies: int) -> np.ndarray:
-    return np.clip(np.round(copies * rarities), min(copies, 2), 4 * copies).astype(int)
+def occlusion_sets(faces: list[AnnotatedFace]) -> tuple[int, ...]:
+    """Lists the data sets that mark their covered points, where the first one doesn't."""
+    marking = {face.source for face in faces if face.covered is not None}
+    return () if min(face.source for face in faces) in marking else tuple(sorted(marking))
+
+
+def count_copies(shapes: np.ndarray, in_occlusion_set: np.ndarray, data: ConfigDict) -> np.ndarray:
+    """Gives each aligned shape its number of samples, by the keys of `config.data`."""
+    counts = np.where(in_occlusion_set, data.get("occlusion_set_copies", 0), 0)
+    by_rarity = np.round(data.copies * rarity(shapes[counts == 0], data.balance))
+    counts[counts == 0] = np.clip(by_rarity, min(data.copies, 2), 4 * data.copies)
+    return counts
 
 
 def draw_weights(shapes: np.ndarray, sources: np.ndarray, scheme: Scheme, data: ConfigDict) -> np.ndarray:

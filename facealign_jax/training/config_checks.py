@@ -20,6 +20,7 @@ _SHARED: Keys = {
         ("batch_size", "refine_from", "data.copies", "data.folds", "data.validation_copies"), COUNT
     ),
     **within("data", {"balance": Number(), "max_faces": WHOLE, "validation_share": Number(0.001, 0.9)}),
+    "data.occlusion_set_copies": COUNT._replace(optional=True),
     **within("augment", {"mirror": FLAG, "warp": Number(0, 2), "lighting": Number(0, 1)}),
     **within("augment", dict.fromkeys(_AMOUNTS, Number())),
     **within("augment", dict.fromkeys(("trim", "cuts", "small_faces"), AMOUNT)),
@@ -36,6 +37,8 @@ def check_config(config: ConfigDict, prefix: str = "config.") -> None:
     # Of a polish, only the last stage is kept.
     if "confidence" in config or (issubclass(method, Cascade) and prefix == "config."):
         keys |= within("confidence", ENCODER_KEYS)
+    if issubclass(method, Cascade):
+        keys["stages.occlusion_set_weight"] = Number(1e-3, 1e3, optional=True)
     _check(config, keys, prefix)
     stage_settings(config)
     for key in flat_config(config).keys() - keys.keys():

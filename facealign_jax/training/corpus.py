@@ -14,6 +14,7 @@ from facealign_jax.datasets.backgrounds import Background
 from facealign_jax.datasets.crop_cache import CropCache, annotation_digest
 from facealign_jax.datasets.faces import AnnotatedFace, split_by_photo
 from facealign_jax.datasets.missing import fill_missing
+from facealign_jax.features.learned import LearnedExtractor
 from facealign_jax.geometry.metrics import normalisers_for
 from facealign_jax.geometry.procrustes import generalised_procrustes
 from facealign_jax.geometry.schemes import Scheme
@@ -23,7 +24,7 @@ from facealign_jax.methods.model import METHODS
 from facealign_jax.methods.samples import Sample, Split
 from facealign_jax.model_files import load
 from facealign_jax.training.augment import Augmentation
-from facealign_jax.training.balance import copies_by_rarity, rarity
+from facealign_jax.training.balance import count_copies, occlusion_sets
 from facealign_jax.training.sampling import Sampler, deal_into_folds, own_share
 
 # The training faces, the validation faces, and the points of each with the missing ones filled in.
@@ -87,7 +88,10 @@ class Corpus:
             return Sampler(faces, cache, faces is training, config.seed, how)
 
         trainer, validator = sampler(training, filled[0]), sampler(validation, filled[1])
-        copies = copies_by_rarity(rarity(np.asarray(shapes), config.data.balance), config.data.copies)
+        marking = occlusion_sets(self.faces)
+        copies = count_copies(
+            np.asarray(shapes), np.isin([face.source for face in training], marking), config.data
+        )
         if not (issubclass(METHODS[config.method], Cascade) or "confidence" in config):
             copies = copies[:_REPORTED_FACES]
         folds = deal_into_folds(copies, config.data.folds)
@@ -97,10 +101,7 @@ class Corpus:
                 np.full(len(validation), config.data.validation_copies), config.batch_size, self.store
             ),
         )
-        task = Task(
-            config, self.scheme, mean_shape, shapes, lambda: load("learned").aligner.stages[-1].extractor
-        )
-        return task, data, trainer
+        return Task(config, self.scheme, mean_shape, shapes, _learned_extractor, marking), data, trainer
 
     def _introduce(self, method: str, training: int, validation: int) -> None:
         log.info(
@@ -115,3 +116,7 @@ class Corpus:
         log.info(
             "photos without room for a face-free background get one from %s", source or "made-up textures"
         )
+
+
+def _learned_extractor() -> LearnedExtractor:
+    return load("learned").aligner.stages[-1].extractor

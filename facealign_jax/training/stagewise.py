@@ -5,7 +5,7 @@ from typing import Any, get_args, get_type_hints
 
 from facealign_jax.methods.cascade import Cascade, Task, advance_split, stage_settings
 from facealign_jax.methods.cross_fitting import CrossFitted
-from facealign_jax.methods.samples import Sample, Split
+from facealign_jax.methods.samples import Sample, Split, weigh_sources
 from facealign_jax.model_files.flat import Flat, unflatten
 from facealign_jax.training.checkpoints import Checkpointer
 from facealign_jax.training.curves import Curves
@@ -22,7 +22,8 @@ def fit_cascade(
 
     stages, moved = [], data.map(functools.partial(method.start, task))
     for settings in stage_settings(task.config):
-        fit = functools.partial(method.fit_stage, task, settings, moved)
+        weighted = weigh_sources(moved, task.occlusion_sets, settings.get("occlusion_set_weight", 1))
+        fit = functools.partial(method.fit_stage, task, settings, weighted)
         fitted = checkpointer.restore_or_fit(f"stage_{settings.number}", restore, fit)
         moved = advance_split(method, task, fitted, settings.number, moved)
         curves.report(settings.number, moved)

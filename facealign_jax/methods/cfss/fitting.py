@@ -15,9 +15,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from ml_collections import ConfigDict
 
-from facealign_jax.batching.columns import per_sample
+from facealign_jax.batching.columns import batchwise, per_sample
 from facealign_jax.config_keys import COUNT, WHOLE, Choice, Keys, Number, within
-from facealign_jax.geometry.procrustes import align_to
+from facealign_jax.geometry.procrustes import Shapes, align_to
 from facealign_jax.geometry.schemes import part_masks
 from facealign_jax.geometry.similarity import Shape
 from facealign_jax.methods.cascade import Cascade, Task
@@ -52,7 +52,7 @@ def fit_stage(
     """Lines 4 to 6: draws each sample's candidates, and adds regressors that move them to its truth in turn.
 
     Args:
-        stage: Its shape space, encoder, distribution P and number of candidates are used as they are.
+        stage: Its shape space, encoders, distribution P and number of candidates are used as they are.
         folds: One batch of samples, as in the paper, or several to cross-fit each regressor.
         regressors: K.
         solve: Solves Eq. 2 from the moments of the appearances and displacements.
@@ -61,14 +61,15 @@ def fit_stage(
         axis_name: The mapped axis over which the samples are divided, if any.
     """
     fitted = CrossFitted(stage, (stage,) * len(folds))
-    for _ in range(regressors):
-        sums = [
-            pair_moments(
-                _pairs_at_candidates(mover, robustness, jnp.asarray(number), fold), axis_name=axis_name
-            )
-            for mover, fold in zip(fitted.out_of_fold, folds, strict=True)
+    candidates = [_draw_candidates(stage, jnp.asarray(number), fold) for fold in folds]
+    for index in range(regressors):
+        pairs = [
+            _pairs_at_candidates(stage.encoder_of(index), robustness, rows)
+            for rows in zip(folds, candidates, strict=True)
         ]
+        sums = [pair_moments(own, axis_name=axis_name) for own in pairs]
         step = cross_fit(lambda parts: solve(add_up(parts)), sums)
+        candidates = list(map(_regressed, step.out_of_fold, candidates, pairs))
         fitted = CrossFitted(
             _extended(fitted.full, step.full), tuple(map(_extended, fitted.out_of_fold, step.out_of_fold))
         )
@@ -90,7 +91,9 @@ class Cfss(Cascade):
         **REGRESSION_KEYS,
         **within("stages", dict.fromkeys(("regressors", "candidates", "training_candidates"), COUNT)),
         **dict.fromkeys(("stages.spread", "stages.pose_jitter", "beta"), Number()),
-        "shape_space": Number(4, 10**6, 1),
+        "stages.zoom": Number(0.5, 2, optional=True),
+        "shape_space": WHOLE,
+        "prior_axes": WHOLE._replace(optional=True),
         "sampling": Choice(("posterior", "neighbourhood")),
         "neighbourhood": COUNT,
         "weighting": Choice(("dominant_set", "mean")),
@@ -107,6 +110,7 @@ class Cfss(Cascade):
             space,
             encoder,
             _fit_region(task, space, encoder, data) if settings.number > 1 and settings.spread else None,
+            finer=_finer_encoders(task, settings, data.train),
             candidates=min(settings.training_candidates, candidates),
             iterations=config.replicator_iterations if config.weighting == "dominant_set" else 0,
             spread=settings.spread,
@@ -131,14 +135,23 @@ class Cfss(Cascade):
 
 
 def shape_space(task: Task) -> ShapeSpace:
-    """Builds S, with mirror images, capped so that the cost of a sample doesn't grow with the data."""
+    """Builds S, with mirror images. A cap keeps the cost of a sample from growing with the data."""
+    size = max(task.config.shape_space, 4) if task.config.shape_space else 2 * len(task.shapes)
     if not (task.scheme.mirror and task.config.augment.mirror):
-        return ShapeSpace(task.shapes[: task.config.shape_space])
-    shapes = task.shapes[: task.config.shape_space // 2]
+        return ShapeSpace(task.shapes[:size])
+    shapes = task.shapes[: size // 2]
     mirrored = shapes[:, np.array(task.scheme.mirror)] * np.array([[[-1, 1]]], np.float32)
     return ShapeSpace(
         jnp.concatenate([shapes, jax.vmap(align_to, (None, 0))(task.mean_shape, mirrored)]), True
     )
+
+
+def _finer_encoders(task: Task, settings: ConfigDict, samples: Sample) -> tuple[Encoder, ...]:
+    """Fits an encoder for each regressor after the first, on a face that is `zoom` times the last one's size."""
+    if (zoom := settings.get("zoom", 1)) == 1:
+        return ()
+    sizes = (round(settings.face_px * zoom**index) for index in range(1, settings.regressors))
+    return tuple(task.fit_encoder(ConfigDict({**settings, "face_px": size}), samples) for size in sizes)
 
 
 def _extended(stage: SearchStage, regressor: Regressor) -> SearchStage:
@@ -152,14 +165,26 @@ def _fit_region(
         return Neighbourhood(space.shapes.reshape(len(space.shapes), -1), task.config.neighbourhood)
     few = data.first_copies(4)
     masks = part_masks(task.scheme, np.asarray(task.mean_shape))
-    return fit_posterior(space.shapes, encoder, masks, few.train, few.validation)
+    return fit_posterior(
+        space.shapes, encoder, masks, few.train, few.validation, axes=task.config.get("prior_axes", 0)
+    )
 
 
 @per_sample
-def _pairs_at_candidates(stage: SearchStage, robustness: float, number: Array, sample: Sample) -> Pairs:
+def _draw_candidates(stage: SearchStage, number: Array, sample: Sample) -> Shapes:
     crop = stage.encoder.crop(sample.canvas, sample.shape)
-    drawn = stage.draw_candidates(crop, sample_key(sample.seed, number), sample.face)
-    return training_pairs(stage.encoder, robustness, crop, stage.regress_candidates(crop, drawn), sample)
+    return stage.draw_candidates(crop, sample_key(sample.seed, number), sample.face)
+
+
+@per_sample
+def _pairs_at_candidates(encoder: Encoder, robustness: float, row: tuple[Sample, Shapes]) -> Pairs:
+    sample, candidates = row
+    return training_pairs(encoder, robustness, encoder.crop(sample.canvas, sample.shape), candidates, sample)
+
+
+@batchwise
+def _regressed(regressor: Regressor, candidates: Array, pairs: Pairs) -> Array:
+    return candidates + regressor(pairs.appearance).reshape(candidates.shape)
 
 
 @per_sample

@@ -24,7 +24,6 @@ Flat = Float[Array, " values"]
 FlatShapes = Float[Array, "shapes values"]
 LogProbabilities = Float[Array, " shapes"]
 
-_PRIOR_AXES = 32
 _PART_RIDGE = 0.1
 
 
@@ -104,17 +103,19 @@ def fit_posterior(
     train: Sample,
     validation: Sample,
     axis_name: str | None = None,
+    *,
+    axes: int = 0,
 ) -> Posterior:
     """Line 14 of Algorithm 1: learns P over `shapes`, from samples whose `shape` is their sub-region's centre.
 
     `masks` says which points each part holds. The parts' variances come from `validation`, since the
-    estimator is too sure of its own training faces.
+    estimator is too sure of its own training faces. Σ keeps so many principal `axes`, or all for 0.
     """
     pairs, held_out = (pairs_at_estimate(encoder, 0.0, samples) for samples in (train, validation))
     estimator = fit_part_estimator(masks, len(encoder.centre), pair_moments(pairs, axis_name=axis_name))
     adjustments = moments(pairs.displacement, pairs.displacement, pairs.weight, axis_name=axis_name)
-    variances, axes = principal_axes(adjustments.xx / adjustments.mass, _PRIOR_AXES)
-    whitening = axes * jax.lax.rsqrt(variances + 1e-6)[None]
+    variances, directions = principal_axes(adjustments.xx / adjustments.mass, axes or len(adjustments.x))
+    whitening = directions * jax.lax.rsqrt(variances + 1e-6)[None]
     sums = weighted_sum(_one_and_squared_misses(estimator, held_out), held_out.weight, axis_name=axis_name)
     flat = shapes.reshape(len(shapes), -1)
     likelihood = PartLikelihood(estimator, 1 / (sums[1:] / sums[0] + 1e-6), flat @ estimator.parts)

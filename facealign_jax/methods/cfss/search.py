@@ -34,6 +34,7 @@ class SearchStage:
     Attributes:
         region: P from the stage before. `None` is the uniform distribution.
         regressors: The K regressors of Eq. 2.
+        finer: The encoders of the regressors after the first. Without them, all read `encoder`.
         beta: β of Eq. 4.
         candidates: N.
         iterations: T of Eq. 6. With 0, the weights stay equal.
@@ -45,6 +46,7 @@ class SearchStage:
     encoder: Encoder
     region: Posterior | Neighbourhood | None = None
     regressors: tuple[Regressor, ...] = ()
+    finer: tuple[Encoder, ...] = ()
     beta: ArrayLike = 0.3
     candidates: int = static(default=15)
     iterations: int = static(default=10)
@@ -54,7 +56,7 @@ class SearchStage:
     def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, face: ArrayLike = -1) -> Results:
         crop = self.encoder.crop(canvas, shape)
         drawn = self.draw_candidates(crop, key, face)
-        regressed = self.regress_candidates(crop, drawn)
+        regressed = self.regress_candidates(canvas, crop, drawn)
         centre, weights = sub_region_centre(regressed, self.beta, self.iterations)
         shapes = {"shape": centre, "drawn": drawn, "regressed": regressed}
         return {name: crop.pose(points) for name, points in shapes.items()} | {"weights": weights}
@@ -76,11 +78,16 @@ class SearchStage:
         moves = self.pose_jitter * jax.random.normal(jitter, (self.candidates, 3), jnp.float32)
         return jax.vmap(lambda move, shape: similarity(1.0, 2 * move[0], move[1:])(shape))(moves, drawn)
 
-    def regress_candidates(self, crop: AlignedCrop, candidates: Shapes) -> Shapes:
+    def regress_candidates(self, canvas: Canvas, crop: AlignedCrop, candidates: Shapes) -> Shapes:
         """Step 2: applies Eq. 2, K times."""
-        for regressor in self.regressors:
-            candidates = regress(regressor, self.encoder, crop, candidates)
+        for index, regressor in enumerate(self.regressors):
+            if (encoder := self.encoder_of(index)) is not self.encoder:
+                crop = crop._replace(dense_map=encoder.extractor.dense_map(canvas, crop.pose))
+            candidates = regress(regressor, encoder, crop, candidates)
         return candidates
+
+    def encoder_of(self, regressor: int) -> Encoder:
+        return (self.encoder, *self.finer)[min(regressor, len(self.finer))]
 
 
 def sub_region_centre(candidates: Shapes, beta: ArrayLike, iterations: int = 10) -> tuple[Shape, Array]:

@@ -1,4 +1,4 @@
-"""Fitting a stage of SRD or OSRD: pairs are brought to zero mean and a norm of about 1, as λ assumes, and back."""
+"""Fitting a stage of SRD or OSRD: pairs are centred and scaled, since λ means nothing without a scale."""
 
 import functools
 from collections.abc import Callable
@@ -29,6 +29,7 @@ DICTIONARY_KEYS: Keys = {
     **PAIR_KEYS,
     **dict.fromkeys(("atoms", "iterations", "rounds", "shape_passes"), COUNT),
     **dict.fromkeys(("penalty", "stages.whitening"), Number()),
+    **dict.fromkeys(("stages.displacement_norm", "stages.appearance_norm"), Number(1e-3, 1e3, optional=True)),
     "appearance_passes": WHOLE,
     "code_ridge": Number(1e-6, 1e6),
 }
@@ -51,17 +52,19 @@ def fit_dictionaries(
 ) -> CrossFitted[RelationalStage]:
     """Cross-fits a stage by the four steps or, with elemental `patterns`, by the seven."""
     key = jax.random.fold_in(jax.random.key(config.seed), settings.number)
-    options = Options(*map(config.get, Options._fields))
+    options, is_joint = Options(*map(config.get, Options._fields)), config.get("learning") == "joint"
+    if is_joint:  # a longer S would take the codes over, and leave the appearance no say in them
+        settings = ConfigDict({**settings, "displacement_norm": settings.get("appearance_norm", 1)})
 
     def fit(parts: list[tuple[Sets, Moments]]) -> RelationalStage:
         folds, sums = zip(*parts, strict=True)
         clear, occluders, occluded = concatenate(folds)
         # Whitening overfits too, so each fit has its own.
-        s, a = _standardise(clear, add_up(sums), settings.whitening)
+        s, a = _standardise(clear, add_up(sums), settings)
         shared: dict[str, Any] = dict(
             atoms=config.atoms, l1=config.penalty, weights=clear.weight, options=options
         )
-        if occluders is None and config.learning == "joint":
+        if occluders is None and is_joint:
             return _as_stage(config, encoder, s, a, algorithms.two_steps(key, s, a, **shared))
         steps: Callable[..., Dictionary] = algorithms.four_steps
         if occluders is not None:
@@ -86,15 +89,20 @@ def fit_dictionaries(
     return cross_fit(fit, [(fold, pair_moments(fold.occluded)) for fold in data.folds])
 
 
-def _standardise(pairs: Pairs, sums: Moments, whitening: float) -> tuple[Standardised, Standardised]:
-    """Gives S and A. `whitening` says how far the appearance's covariance is evened out."""
+def _standardise(pairs: Pairs, sums: Moments, settings: ConfigDict) -> tuple[Standardised, Standardised]:
+    """Gives S and A, with the stage's norms. Its `whitening` says how far A's covariance is evened out."""
     mean_appearance, mean_displacement = sums.means()
     spread, count = _spread_and_count(mean_displacement, pairs.displacement, pairs.weight)
-    scaling = jnp.eye(len(mean_displacement), dtype=jnp.float32) / (spread / sums.mass + 1e-9)
+    scaling = settings.get("displacement_norm", 1) / (spread / sums.mass + 1e-9)
     # Few samples leave directions unseen, which whitening would blow up in a new face.
-    strength = whitening * jnp.minimum(1, count / (2 * len(mean_appearance))) ** 3
-    appearances = Standardised(pairs.appearance, mean_appearance, _whitening(sums, strength))
-    return Standardised(pairs.displacement, mean_displacement, scaling), appearances
+    strength = settings.whitening * jnp.minimum(1, count / (2 * len(mean_appearance))) ** 3
+    whitening = settings.get("appearance_norm", 1) * _whitening(sums, strength)
+    return (
+        Standardised(
+            pairs.displacement, mean_displacement, scaling * jnp.eye(len(sums.y), dtype=jnp.float32)
+        ),
+        Standardised(pairs.appearance, mean_appearance, whitening),
+    )
 
 
 @exact

@@ -7,45 +7,59 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from facealign_jax.batching.columns import per_sample
-from facealign_jax.config_keys import COUNT, Keys, Number
+from facealign_jax.config_keys import COUNT, WHOLE, Keys, Number, within
 from facealign_jax.geometry.canvas import Canvas
-from facealign_jax.geometry.occluders import paste_occluder
 from facealign_jax.geometry.similarity import Shape
 from facealign_jax.layers import Linear
-from facealign_jax.methods.cascade import Alignment, Cascade, Results, Task, run_stages
-from facealign_jax.methods.classifier import Examples, fit_classifier
+from facealign_jax.methods.cascade import Alignment, Cascade, Task, run_stages
 from facealign_jax.methods.cross_fitting import CrossFitted
+from facealign_jax.methods.encoder import ENCODER_KEYS, Encoder
 from facealign_jax.methods.regression import pairs_at_estimate
 from facealign_jax.methods.samples import Sample, Split, first_copies, sample_key
 from facealign_jax.methods.srd.fitting import DICTIONARY_KEYS, Sets, fit_dictionaries
+from facealign_jax.methods.srd.occlusion import fit_occlusion_head, occlusion_evidence
 from facealign_jax.methods.srd.patterns import Patterns, occlusion_patterns
 from facealign_jax.methods.srd.stage import RelationalStage
 from facealign_jax.pytrees import record, static
 
-# Purposes of a sample's keys, beyond the stages' numbers.
-_PATTERN, _OCCLUDER = 101, 102
-# The share of the clear samples that get an occluder when the occlusion head is fitted.
-_PASTED_SHARE = 0.6
+# The purpose of a sample's key, beyond the stages' numbers.
+_PATTERN = 101
 
 
 @record
 class Osrd(Cascade):
-    """`occlusion_head` reads the occlusion codes of the last `stages_read` stages, which `refine` runs too."""
+    """The stages, and the classifier that tells which points are covered.
 
-    KEYS: ClassVar[Keys] = {**DICTIONARY_KEYS, "occlusion_atoms": COUNT, "occluded_share": Number()}
+    Attributes:
+        occlusion_head: Gives the logits of the points' being covered.
+        stages_read: The head reads the occlusion codes of so many last stages, which `refine` runs too.
+        occlusion_encoder: Gives the head the appearance at the final shape as well.
+    """
+
+    KEYS: ClassVar[Keys] = {
+        **DICTIONARY_KEYS,
+        "occlusion_atoms": COUNT,
+        "occluded_share": Number(),
+        "most_patterns": WHOLE._replace(optional=True),
+    }
 
     stages: tuple[RelationalStage, ...]
     occlusion_head: Linear
     stages_read: int = static()
+    occlusion_encoder: Encoder | None = None
 
     def __call__(self, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int = 0) -> Alignment:
         result = run_stages(self.stages[first_stage:], canvas, shape, key)
-        logits = self.occlusion_head(_evidence(result.stages[-self.stages_read :]))
-        return result._replace(occlusion=jax.nn.sigmoid(logits))
+        evidence = occlusion_evidence(result, self.stages_read, self.occlusion_encoder, canvas)
+        return result._replace(occlusion=jax.nn.sigmoid(self.occlusion_head(evidence)))
+
+    @classmethod
+    def config_keys(cls, config: ConfigDict) -> Keys:
+        return {**cls.KEYS, **(within("occlusion", ENCODER_KEYS) if "occlusion" in config else {})}
 
     @classmethod
     def fit_stage(cls, task: Task, settings: ConfigDict, data: Split[Sample]) -> CrossFitted[RelationalStage]:
@@ -66,12 +80,14 @@ class Osrd(Cascade):
     @classmethod
     def assemble(cls, task: Task, stages: tuple[RelationalStage, ...], data: Split[Sample]) -> Self:
         stages_read = max(1, len(stages) - task.config.refine_from + 1)
-        examples = data.first_copies(6).map(functools.partial(_occlusion_examples, stages, stages_read))
-        return cls(stages, fit_classifier(examples, strength=0.01), stages_read)
+        settings, at_truth = task.config.get("occlusion"), data.train.at(data.train.truth)
+        encoder = None if settings is None else task.fit_encoder(settings, at_truth)
+        return cls(stages, fit_occlusion_head(stages, stages_read, encoder, data), stages_read, encoder)
 
 
 def _patterns(task: Task) -> Patterns:
-    return occlusion_patterns(task.scheme, np.asarray(task.mean_shape), task.config.occluded_share)
+    share, most = task.config.occluded_share, task.config.get("most_patterns", 0)
+    return occlusion_patterns(task.scheme, np.asarray(task.mean_shape), share, most)
 
 
 def _splice(patterns: Patterns, row: tuple[Array, Array, Array]) -> Array:
@@ -90,16 +106,3 @@ def _move_occluded(patterns: Patterns, stage: RelationalStage, sample: Sample) -
     crop, behind = (stage.encoder.crop(canvas, sample.shape) for canvas in (sample.canvas, sample.background))
     row = (sample.seed, stage.encoder(crop, crop.shape), stage.encoder(behind, behind.shape))
     return stage.update(crop, _splice(patterns, row))["shape"]
-
-
-@per_sample
-def _occlusion_examples(stages: tuple[RelationalStage, ...], stages_read: int, sample: Sample) -> Examples:
-    key, chance = sample_key(sample.seed, _OCCLUDER), jnp.where(sample.covered.any(), 0, _PASTED_SHARE)
-    canvas, covered = paste_occluder(key, sample.canvas, sample.background, sample.truth, chance)
-    evidence = _evidence(run_stages(stages, canvas, sample.shape, key).stages[-stages_read:])
-    return Examples(evidence, (sample.covered | covered).astype(jnp.float32), sample.weight)
-
-
-def _evidence(stages: tuple[Results, ...]) -> Float[Array, " values"]:
-    codes = jnp.concatenate([stage["occlusion_codes"].ravel() for stage in stages])
-    return jnp.concatenate([jnp.maximum(codes, 0), jnp.minimum(codes, 0)])
