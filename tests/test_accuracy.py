@@ -70,13 +70,17 @@ def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
 def test_osrd_beats_srd_under_real_occluders_and_both_use_few_atoms(shared):
     table = read_table(shared / "300w/really_occluded.csv")
     listed, errors = set(map(table.image_name, table.rows)), {}
-    faces = [face for face in read_faces(shared / "300w", "test") if face.name in listed]
-    images = face_set(faces)
+    faces = read_faces(shared / "300w", "test")
+    occluded, regular = face_set([face for face in faces if face.name in listed]), face_set(faces[::14][:49])
+    trace = jax.jit(jax.vmap(fa.trace, (None, 0, None)))
     for name in ("srd", "osrd"):
-        stages = jax.vmap(fa.trace, (None, 0, None))(fa.load(name), images.canvases, CANVAS_BOX)
-        errors[name] = point_errors(stages[-1]["shape"], images.truth, IBUG_68, "inter-pupil distance").mean()
-        assert max(np.mean(stage["codes"] != 0) for stage in stages) <= 0.4
-    assert len(faces) == 49 and errors["osrd"] < errors["srd"]
+        model = fa.load(name)
+        shapes = trace(model, occluded.canvases, CANVAS_BOX)[-1]["shape"]
+        errors[name] = point_errors(shapes, occluded.truth, IBUG_68, "inter-pupil distance").mean()
+        assert (
+            max(np.mean(stage["codes"] != 0) for stage in trace(model, regular.canvases, CANVAS_BOX)) <= 0.4
+        )
+    assert len(shapes) == 49 and errors["osrd"] < errors["srd"]
 
 
 @pytest.mark.parametrize("name", ["osrd", "learned", "learned_fast"])
@@ -100,8 +104,10 @@ def test_profiles_real_occlusion_and_pose_are_as_documented_and_as_evaluate_says
         ("Far side flagged", "turned_away_flagged_%", "far_side_flagged"),
         ("Good and trusted", "good_and_trusted_%", "good_and_trusted"),
     ]:
-        assert ours[our_name] == pytest.approx(theirs[their_name], rel=0.01)
-        assert expected[column] == pytest.approx(theirs[their_name], rel=0.015)
+        # One far-side point is 0.045%, which is more than a hundredth of the few that `osrd` flags.
+        slack = 0.1 if column == "Far side flagged" else 0
+        assert ours[our_name] == pytest.approx(theirs[their_name], rel=0.01, abs=slack)
+        assert expected[column] == pytest.approx(theirs[their_name], rel=0.015, abs=slack)
     assert ours["faces"] == 550 and expected["Profile"] == pytest.approx(theirs["profile"], rel=0.01)
 
 

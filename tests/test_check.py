@@ -7,13 +7,11 @@ import pytest
 from facealign_jax.cli import check
 from facealign_jax.model_files import bundled_names
 
-MODELS = ["sdm", "osrd", "cfss_practical", "learned"]
-
 
 @pytest.mark.parametrize(
     ("flags", "count"),
     [
-        (["--models", ",".join(MODELS)], len(MODELS) + 5),
+        (["--models", "osrd,cfss_practical,learned", "--methods", "sdm,learned"], 5),
         pytest.param([], len(bundled_names()) + 5, marks=pytest.mark.slow),
     ],
 )

@@ -157,8 +157,8 @@ def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
 
 def test_the_gradient_on_a_face_is_the_true_one(image):
     model, direction = fa.load("sdm"), cv2.GaussianBlur(image - np.roll(image, 2, 1), (0, 0), 2)
-    ahead, behind = (predict(model, image + step * direction, BOX) for step in (0.02, -0.02))
-    slope = ((ahead.points - behind.points).sum() + ahead.confidence - behind.confidence) / 0.04
+    ahead, behind = (predict(model, image + step * direction, BOX) for step in (0.005, -0.005))
+    slope = ((ahead.points - behind.points).sum() + ahead.confidence - behind.confidence) / 0.01
     assert np.sum(gradients(model, image, BOX)[1] * direction) == pytest.approx(float(slope), rel=0.05)
 
 

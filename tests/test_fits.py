@@ -60,7 +60,14 @@ def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_
         assert np.mean(np.argmax(codes, axis=1) == np.arange(16)) > 0.8
 
 
-@pytest.mark.parametrize("name", ["sdm", "srd", "osrd", "cfss", "cfss_practical"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "srd",
+        "cfss",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("sdm", "osrd", "cfss_practical")),
+    ],
+)
 def test_a_papers_config_fits(name, faces, tmp_path):
     model = fa.train(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces, tmp_path)
     assert error(model) < 4.5
