@@ -3,8 +3,9 @@
 facealign train --config cfss --data 300w --workdir runs/cfss
 """
 
-from facealign_jax.configs._common import cascade_config
 from ml_collections import ConfigDict
+
+from facealign_jax.configs._common import cascade_config
 
 
 def get_config(variant: str = "") -> ConfigDict:

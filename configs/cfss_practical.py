@@ -5,8 +5,9 @@ Only `:paper` compares plain brightnesses. The bundled model compares slopes, wh
 facealign train --config cfss_practical --data 300w --workdir runs/cfss_practical
 """
 
-from facealign_jax.configs import cfss
 from ml_collections import ConfigDict
+
+from facealign_jax.configs import cfss
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -3,8 +3,9 @@
 facealign train --config osrd --data 300w --data merl_rav --workdir runs/osrd
 """
 
-from facealign_jax.configs._common import dictionary_config
 from ml_collections import ConfigDict
+
+from facealign_jax.configs._common import dictionary_config
 
 
 def get_config(variant: str = "") -> ConfigDict:

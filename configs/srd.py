@@ -3,8 +3,9 @@
 facealign train --config srd --data 300w --workdir runs/srd
 """
 
-from facealign_jax.configs._common import dictionary_config
 from ml_collections import ConfigDict
+
+from facealign_jax.configs._common import dictionary_config
 
 
 def get_config(variant: str = "") -> ConfigDict:

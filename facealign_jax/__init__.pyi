@@ -5,8 +5,13 @@ from . import solvers as solvers
 from . import srd as srd
 from .datasets.dataset import Dataset as Dataset
 from .errors import InputError as InputError
+from .geometry.chips import warp_chip as warp_chip
 from .media.video import Frame as Frame
 from .media.video import read_video as read_video
+from .methods.detector.detection import Detections as Detections
+from .methods.detector.detection import Detector as Detector
+from .methods.detector.detection import detect as detect
+from .methods.detector.detection import detect_and_predict as detect_and_predict
 from .methods.model import Model as Model
 from .methods.model import Prediction as Prediction
 from .methods.model import head_pose as head_pose

@@ -15,7 +15,7 @@ from absl import flags
 
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.errors import InputError
-from facealign_jax.model_files import bundled_names, load
+from facealign_jax.model_files import bundled_names, load_aligner
 from facealign_jax.reports.peers import load_dlib, load_mediapipe
 from facealign_jax.reports.speed import core_rates, faces_to_time, measure, plot, race
 
@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
     print("one core does {:.0f} GFLOPS and reads {:.0f} GB/s".format(*core_rates()))
     print(f"{'model':16}", *(f"{column:>10}" for column in _COLUMNS))
     for name in FLAGS.models:
-        speeds[name], costs = measure(load(name), dlib, faces)
+        speeds[name], costs = measure(load_aligner(name), dlib, faces)
         _print_row(name, *speeds[name], *costs)
     if mediapipe := load_mediapipe():
         _print_row("MediaPipe", *race(mediapipe, dlib, faces)[:3])

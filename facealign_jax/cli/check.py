@@ -13,7 +13,7 @@ from absl import flags
 
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.errors import InputError, attempt
-from facealign_jax.model_files import bundled_names, load
+from facealign_jax.model_files import bundled_names, load_aligner
 from facealign_jax.platforms import as_accelerator, is_accelerator
 from facealign_jax.reports.hardware import check_prediction, check_training, make_portraits, predict_on_cpu
 from facealign_jax.training.hosts import choose_platform, require_platform
@@ -34,11 +34,11 @@ def run(arguments: list[str]) -> int:
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
         require_platform(FLAGS.platform)
-    models = {name: load(name) for name in FLAGS.models}
+    models = {name: load_aligner(name) for name in FLAGS.models}
     batch = FLAGS.batch or (256 if is_accelerator() else 8)
     logging.getLogger("facealign_jax").handlers[0].setLevel(logging.WARNING)
     print(f"JAX {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}")
-    faces, verdicts = make_portraits(load("learned_fast")), []
+    faces, verdicts = make_portraits(load_aligner("learned_fast")), []
     expected = {name: predict_on_cpu(model, faces) for name, model in models.items()}
 
     def report(name: str, figures: str, passed: bool) -> None:

@@ -9,7 +9,7 @@ from absl import flags
 
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.datasets.faces import read_faces
-from facealign_jax.model_files import load
+from facealign_jax.model_files import load_aligner
 from facealign_jax.reports.score_tables import format_table, write_report
 from facealign_jax.reports.scores import score
 
@@ -23,7 +23,7 @@ flags.DEFINE_string("report", None, "A folder for metrics.json and the CED plot,
 
 def run(arguments: list[str]) -> int:
     parse(FLAGS, arguments, required=("data",))
-    model = load(FLAGS.model)
+    model = load_aligner(FLAGS.model)
     faces = read_faces(Path(FLAGS.data), "test", Path(FLAGS.boxes) if FLAGS.boxes else None)
     scores = score(model, faces)
     print(format_table(scores))

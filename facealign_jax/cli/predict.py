@@ -1,6 +1,6 @@
 """Finds and aligns the faces in photos and videos, and writes one JSON object a face.
 
-  facealign predict INPUT... [--model M] [--detector yunet|haar|FILE.onnx] [--out FILE.jsonl] [--draw DIR]
+  facealign predict INPUT... [--model M] [--detector default|yunet|FILE] [--out FILE.jsonl] [--draw DIR]
   facealign predict --boxes boxes.csv [--model M] [--out FILE.jsonl] [--draw DIR]
 
 An input is an image, a video, or a folder of them. After an interruption, the same command goes on.
@@ -19,6 +19,7 @@ from absl import flags
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.cli.signals import exiting_on_signals
 from facealign_jax.errors import InputError
+from facealign_jax.geometry.chips import CHIP_PX, CONVENTIONS, MAX_CHIP_PX, chip_template, five_points
 from facealign_jax.jobs.destination import check_replaceable, opening
 from facealign_jax.jobs.inputs import found_inputs, listed_inputs
 from facealign_jax.jobs.options import Options
@@ -26,30 +27,26 @@ from facealign_jax.jobs.outputs import OutputNames
 from facealign_jax.jobs.rows import Csv, JsonLines
 from facealign_jax.jobs.run import Run
 from facealign_jax.jobs.writer import Writer
+from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model
-from facealign_jax.model_files import load
-from facealign_jax.photos.chips import CHIP_PX, MAX_CHIP_PX, five_points
-from facealign_jax.photos.detectors import MIN_FACE, load_detector
+from facealign_jax.model_files import load_aligner
+from facealign_jax.photos.detectors import load_detector
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
 flags.DEFINE_string("model", "default", "A bundled model's name, or a model file.", FLAGS)
-flags.DEFINE_string("detector", "yunet", "yunet, haar, or the path of YuNet's .onnx file.", FLAGS)
+flags.DEFINE_string(
+    "detector", "default", "default, yunet, a trained detector's file, or YuNet's .onnx file.", FLAGS
+)
 flags.DEFINE_string("boxes", None, "A CSV file of image,x0,y0,x1,y1, in place of inputs.", FLAGS)
 flags.DEFINE_string("out", None, "A .jsonl or a new .csv file, in place of standard output.", FLAGS)
 flags.DEFINE_string("draw", None, "A folder for copies of the inputs with their landmarks.", FLAGS)
 flags.DEFINE_string("pts", None, "A folder for one .pts file a face.", FLAGS)
 flags.DEFINE_string("crops", None, "A folder for one upright chip a face.", FLAGS)
 flags.DEFINE_integer("crop_size", CHIP_PX, "The chips' side in pixels.", 1, MAX_CHIP_PX, FLAGS)
+flags.DEFINE_enum("crop_convention", "scaled", CONVENTIONS, "How the chips' template fits their size.", FLAGS)
 flags.DEFINE_float("min_face", MIN_FACE, "The smallest face, over the photo's long side.", 0.001, 1, FLAGS)
-flags.DEFINE_float(
-    "min_confidence",
-    None,
-    "Detections below this are dropped. Default: 0.001, or 0.05 for haar.",
-    0,
-    1,
-    FLAGS,
-)
+flags.DEFINE_float("min_confidence", 0, "Faces whose alignment has less confidence are dropped.", 0, 1, FLAGS)
 flags.DEFINE_bool("smooth", True, "Steady the points in a video.", FLAGS)
 flags.DEFINE_float("start", 0, "The time in a video to start at, in seconds.", 0, None, FLAGS)
 flags.DEFINE_float("end", None, "The time in a video to stop before, in seconds.", 0, None, FLAGS)
@@ -73,9 +70,10 @@ def run(arguments: list[str]) -> int:
     )
 
     # What would fail for every input is refused before any work.
-    model = load(FLAGS.model)
+    model = load_aligner(FLAGS.model)
     if options.crops:
         five_points(model.scheme)
+        chip_template(options.crop_size, options.crop_convention)
     if paths:
         load_detector(options.detector)
 

@@ -1,13 +1,14 @@
-"""Resampling images into grey crops. Beyond its border an image repeats its edge."""
+"""Resampling images into crops. Beyond its border, a grey crop repeats the image's edge."""
 
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Real
+from jax.scipy.ndimage import map_coordinates
+from jaxtyping import Array, ArrayLike, Float, Real
 
-from facealign_jax.geometry.similarity import Scalar, Similarity
+from facealign_jax.geometry.similarity import Points, Scalar, Similarity
 from facealign_jax.kernels import mean_last, sample_image, take, unfused
 
 Grey = Real[Array, "height width"]
@@ -15,6 +16,14 @@ Image = Grey | Real[Array, "height width channels"]
 
 _LUMA = (0.299, 0.587, 0.114)
 _UNROLLED_TAPS = 6
+
+
+def as_array_image(image: ArrayLike) -> Image:
+    """Checks the shape of an image that a pure function was given."""
+    array = jnp.asarray(image)
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+        raise ValueError(f"image must be [H, W] or [H, W, 1, 3 or 4], not {array.shape}; batch with jax.vmap")
+    return array
 
 
 def pixel_grid(size: int) -> Float[Array, "size size 2"]:
@@ -36,6 +45,12 @@ def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size siz
     return sample_image(image, a * x - b * y + left, b * x + a * y + top)
 
 
+def sample_planes(image: Real[Array, "height width channels"], points: Points) -> Array:
+    """Interpolates each channel bilinearly at the points. Beyond its border the image is black."""
+    places = [points[..., 1], points[..., 0]]
+    return jax.vmap(lambda plane: map_coordinates(plane, places, order=1), -1, -1)(image.astype(jnp.float32))
+
+
 def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) -> Float[Array, "size size"]:
     """As `warp` for a transform without rotation, anti-aliased: each pixel averages the area that it covers.
 
@@ -48,12 +63,12 @@ def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) 
     return image
 
 
-def over_white(image: Real[Array, "height width 4"]) -> Float[Array, "height width"]:
-    """An RGBA image laid over white, in grey. A fourth channel of zeros is taken for padding."""
-    grey, alpha = _grey(image), image[..., 3].astype(jnp.float32)
-    opaque, white = jax.lax.stop_gradient((alpha.max(), jnp.maximum(alpha.max(), grey.max())))
+def over_white(image: Real[Array, "height width 4"]) -> Float[Array, "height width 3"]:
+    """An RGBA image laid over white. A fourth channel of zeros is taken for padding."""
+    colours, alpha = jnp.split(image.astype(jnp.float32), [3], axis=-1)
+    opaque, white = jax.lax.stop_gradient((alpha.max(), jnp.maximum(alpha.max(), _grey(image).max())))
     clear = (opaque - alpha) / jnp.where(opaque > 0, opaque, 1)
-    return grey + clear * (white - grey)
+    return colours + clear * (white - colours)
 
 
 def average_pool(image: Float[Array, "height width *channels"], factor: int) -> Array:

@@ -9,12 +9,13 @@ from typing import Any
 class Options:
     detector: str
     min_face: float
-    min_confidence: float | None
+    min_confidence: float
     smooth: bool
     start: float
     end: float | None
     every: int
     crop_size: int
+    crop_convention: str
     draw: Path | None
     pts: Path | None
     crops: Path | None

@@ -93,6 +93,8 @@ class Writer:
     def _with_chip(self, row: Row, path: Path, square: np.ndarray) -> Row:
         stretch = np.array([[row.pixel_aspect, 0, (row.pixel_aspect - 1) / 2], [0, 1, 0], [0, 0, 1]])
         points = row.face.points * stretch.diagonal()[:2] + stretch[:2, 2]
-        pixels, transform = chip(square, points, self.options.crop_size, self.scheme)
+        pixels, transform = chip(
+            square, points, self.options.crop_size, self.scheme, self.options.crop_convention
+        )
         write_image(path, pixels)
         return row._replace(crop=(path, transform @ stretch))

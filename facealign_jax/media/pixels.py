@@ -50,6 +50,21 @@ def to_grey(image: np.ndarray) -> np.ndarray:
     return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
 
 
+def to_rgb(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+
+
+def shrink(image: np.ndarray, long_side: float) -> np.ndarray:
+    """Averages the image down until its long side is no longer than that."""
+    scale = long_side / max(image.shape[:2])
+    if scale >= 1:
+        return image
+    width, height = (max(1, round(side * scale)) for side in image.shape[1::-1])
+    if scale < 0.25:  # area averaging reads every pixel, and four samples of each are as good
+        image = cv2.resize(image, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
+
+
 def _composite(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Lays RGB over white, or over black if it is all white itself."""
     if alpha.min() == 255:

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
-from facealign_jax.geometry.crops import image_bounds, image_mean, over_white
+from facealign_jax.geometry.crops import as_array_image, image_bounds, image_mean, over_white
 from facealign_jax.geometry.head_pose import pose_angles
 from facealign_jax.geometry.pose_map import PoseMap
 from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity, outside
+from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity, outside, similarity
 from facealign_jax.kernels import unfused
 from facealign_jax.methods.cascade import Aligner
 from facealign_jax.methods.cfss.fitting import Cfss
@@ -76,7 +76,9 @@ class Prediction(NamedTuple):
 jax.export.register_namedtuple_serialization(Prediction, serialized_name="facealign_jax.Prediction")
 
 
-def predict(model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None) -> Prediction:
+def predict(
+    model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None, roll: ArrayLike = 0.0
+) -> Prediction:
     """Aligns the face in a box.
 
     Args:
@@ -84,25 +86,26 @@ def predict(model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | 
         image: `[H, W]`, or RGB(A) `[H, W, C]`, of any integer or float type and range.
         box: `(x0, y0, x1, y1)` from any detector. An empty or non-finite one gives confidence 0.
         key: Varies the draws of a method that samples. Without one they are the same in every call.
+        roll: About how far the face is turned clockwise, in degrees. It has to be right to within about 30.
     """
-    return _align(model, _as_image(image), _as_coordinates("box", box, (4,)), None, key)[0]
+    return _from_box(model, image, box, key, roll)[0]
 
 
 def refine(model: Model, image: ArrayLike, points: ArrayLike, key: PRNGKeyArray | None = None) -> Prediction:
     """Aligns as `predict` does, but starts from points that are near the face, and skips the coarse search."""
     box, shape = _start_near(model.mean_shape, _as_coordinates("points", points, model.mean_shape.shape))
-    return _align(model, _as_image(image), box, shape, key)[0]
+    return _align(model, as_array_image(image), box, 0.0, shape, key)[0]
 
 
 def trace(
-    model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None
+    model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None = None, roll: ArrayLike = 0.0
 ) -> tuple[dict[str, Array], ...]:
     """Returns what each stage of `predict` found: its `shape` in the image, and the method's own workings.
 
     CFSS gives its candidates as `drawn` and as `regressed`, and their `weights`. SRD gives its sparse `codes`,
     and OSRD also its `occlusion_codes`, by pattern and atom.
     """
-    return _align(model, _as_image(image), _as_coordinates("box", box, (4,)), None, key)[1]
+    return _from_box(model, image, box, key, roll)[1]
 
 
 def head_pose(model: Model, points: ArrayLike) -> Float[Array, "3"]:
@@ -116,16 +119,25 @@ def head_pose(model: Model, points: ArrayLike) -> Float[Array, "3"]:
     )
 
 
+def _from_box(
+    model: Model, image: ArrayLike, box: ArrayLike, key: PRNGKeyArray | None, roll: ArrayLike
+) -> tuple[Prediction, tuple[dict[str, Array], ...]]:
+    start = _as_coordinates("box", box, (4,)), _as_coordinates("roll", roll, ())
+    return _align(model, as_array_image(image), *start, None, key)
+
+
 @jax.jit  # or a plain call would compile hundreds of operations one by one
 @auto_sharded
 def _align(
-    model: Model, image: Array, box: Box, start: Shape | None, key: PRNGKeyArray | None
+    model: Model, image: Array, box: Box, roll: ArrayLike, start: Shape | None, key: PRNGKeyArray | None
 ) -> tuple[Prediction, tuple[dict[str, Array], ...]]:
     # Bad values are swapped for harmless ones, so that they put no NaN into a batch's loss or gradient.
-    usable, image = _is_usable(box, image), over_white(image) if image.shape[2:] == (4,) else image
+    usable = _is_usable(box, image) & jnp.isfinite(roll)
+    image = over_white(image) if image.shape[2:] == (4,) else image
     to_image = canvas_frame(jnp.where(usable, box, jnp.array([0, 0, 1, 1], jnp.float32)))
     canvas = draw_canvas(image, to_image)
-    shape = place_in_box(model.mean_shape)
+    # Each stage crops the face upright by the shape that it is given, so only that has to turn.
+    shape = place_in_box(similarity(angle=jnp.radians(jnp.where(usable, roll, 0)))(model.mean_shape))
     if start is not None:
         shape = jnp.where(usable, to_image.inverse()(jnp.where(usable, start, 0)), shape)
     usable &= jnp.isfinite(image_mean(canvas))
@@ -169,13 +181,6 @@ def _is_usable(box: Box, image: Array) -> Bool[Array, ""]:
     sides = box[2:] - box[:2]
     touches = (box[2:] > -0.5) & (box[:2] < jnp.array([width, height]) - 0.5)
     return jnp.all(touches & (sides > 1e-3) & (sides < 1e9))
-
-
-def _as_image(image: ArrayLike) -> Array:
-    array = jnp.asarray(image)
-    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
-        raise ValueError(f"image must be [H, W] or [H, W, 1, 3 or 4], not {array.shape}; batch with jax.vmap")
-    return array
 
 
 def _as_coordinates(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:

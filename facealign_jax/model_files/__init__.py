@@ -3,33 +3,42 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Literal, overload
 
 from facealign_jax.errors import InputError
+from facealign_jax.methods.detector.detection import Detector
 from facealign_jax.methods.model import Model
 from facealign_jax.model_files.container import read_flat, write_flat
 from facealign_jax.model_files.flat import flatten, unflatten
 
 _BUNDLED = Path(__file__).parent / "bundled"
-_DEFAULT = "learned"
+_DEFAULT, DETECTOR = "learned", "detector"
+
+PathLike = str | os.PathLike[str]
 
 
 def bundled_names() -> list[str]:
-    return sorted(path.stem for path in _BUNDLED.glob("*.safetensors"))
+    """Lists the bundled aligners."""
+    return sorted(path.stem for path in _BUNDLED.glob("*.safetensors") if path.stem != DETECTOR)
 
 
-def load(model: Model | str | os.PathLike[str] = "default") -> Model:
-    """Loads `"default"` (the most accurate), another bundled name, or a file. A model passes through."""
-    if isinstance(model, Model):
+@overload
+def load(model: Literal["detector"] | Detector) -> Detector: ...  # type: ignore[overload-overlap]
+@overload
+def load(model: Model | PathLike = "default") -> Model: ...
+def load(model: Model | Detector | PathLike = "default") -> Model | Detector:
+    """Loads `"default"` (the most accurate), `"detector"`, another bundled name, or a file. A model passes through."""
+    if isinstance(model, Model | Detector):
         return model
     name = _DEFAULT if model == "default" else model
-    path = _BUNDLED / f"{name}.safetensors" if name in bundled_names() else Path(name)
+    path = _BUNDLED / f"{name}.safetensors" if name in (*bundled_names(), DETECTOR) else Path(name)
     if not path.is_file():
-        names = ", ".join(["default", *bundled_names()])
+        names = ", ".join(["default", *bundled_names(), DETECTOR])
         raise InputError(f"{model}: neither a model file nor a bundled model ({names})")
     if "config_json" not in (flat := read_flat(path)):
         raise InputError(f"{path}: a checkpoint of one training step, not a whole model")
     try:
-        loaded = unflatten(Model, flat)
+        loaded = unflatten(Detector if "proposal.stem.weights" in flat else Model, flat)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (KeyError, TypeError) as error:
@@ -40,6 +49,13 @@ def load(model: Model | str | os.PathLike[str] = "default") -> Model:
     return loaded
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def load_aligner(model: Model | PathLike = "default") -> Model:
+    """Loads as `load` does, but refuses a detector."""
+    if not isinstance(loaded := load(model), Model):
+        raise InputError(f"{model}: a face detector, which has no landmarks; give it as the detector")
+    return loaded
+
+
+def save(model: Model | Detector, path: PathLike) -> None:
     """Writes a model file. Its large weights are rounded to 8 bits."""
     write_flat(Path(path), flatten(model), compact=True)

@@ -9,9 +9,10 @@ from jaxtyping import ArrayLike
 from facealign_jax.datasets.boxes import check_box_in_image, checked_box
 from facealign_jax.errors import InputError, attempt, raise_first
 from facealign_jax.media.stills import Photo, Still, as_image
+from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model
 from facealign_jax.photos.cutouts import Cutout, Face, PathLike, as_model, cut_out, predict_in_batches
-from facealign_jax.photos.detectors import MIN_FACE, load_detector
+from facealign_jax.photos.detectors import AnyDetector, HostDetector, find_faces, load_detector
 from facealign_jax.threads import map_ahead
 
 Boxes = Iterable[ArrayLike]
@@ -22,7 +23,7 @@ PhotoResult = list[Face | InputError] | InputError
 def align(
     photo: Photo,
     model: Model | PathLike = "default",
-    detector: PathLike = "yunet",
+    detector: AnyDetector = "default",
     *,
     boxes: Boxes | None = None,
     min_face: float = MIN_FACE,
@@ -33,20 +34,21 @@ def align(
     Args:
         photo: A path, bytes, a binary file, a PIL image, or a grey or RGB(A) array.
         model: A loaded model, or what `load` takes.
-        detector: `"yunet"`, `"haar"`, or the path of YuNet's ONNX file.
+        detector: `"default"`, `"yunet"`, a trained detector or its file, or the path of YuNet's ONNX file.
         boxes: The faces' boxes, in place of the detector's. Each gives a face, whatever its confidence.
         min_face: The smallest face to look for, as a share of the photo's long side.
-        min_confidence: Detections whose alignment has less confidence are dropped. The default is the detector's.
+        min_confidence: Drops the faces whose alignment has less confidence, however sure the detector is.
     """
-    loaded = as_model(model)
-    faces = (cutout.predict(loaded) for cutout in raise_first(_cut_faces(photo, boxes, detector, min_face)))
-    return list(faces) if boxes is not None else _confident(faces, detector, min_confidence)
+    loaded, finder = as_model(model), load_detector(detector) if boxes is None else None
+    cutouts = raise_first(_cut_faces(photo, boxes, finder, min_face))
+    faces = [cutout.predict(loaded) for cutout in cutouts]
+    return _confirmed(cutouts, faces, finder, min_confidence) if finder else faces
 
 
 def align_many(
     photos: Iterable[Photo],
     model: Model | PathLike = "default",
-    detector: PathLike = "yunet",
+    detector: AnyDetector = "default",
     *,
     boxes: Iterable[Boxes] | None = None,
     min_face: float = MIN_FACE,
@@ -63,19 +65,15 @@ def align_many(
 def align_by_face(
     photos: Iterable[Photo],
     model: Model,
-    detector: PathLike,
+    detector: AnyDetector,
     boxes: Iterable[Boxes] | None,
     min_face: float,
     min_confidence: float | None,
 ) -> Iterator[PhotoResult]:
     """As `align_many`, but the error of a bad box takes the place of its face alone."""
-    if boxes is None:
-        load_detector(os.fspath(detector))  # once, and not in each thread or as each photo's error
-
+    finder = load_detector(detector) if boxes is None else None
     jobs = ((photo, None) for photo in photos) if boxes is None else zip(photos, boxes, strict=True)
-    by_photo, ahead = itertools.tee(
-        map_ahead(lambda job: attempt(_cut_faces, *job, detector, min_face), jobs)
-    )
+    by_photo, ahead = itertools.tee(map_ahead(lambda job: attempt(_cut_faces, *job, finder, min_face), jobs))
     cutouts = (
         each for found in ahead if isinstance(found, list) for each in found if isinstance(each, Cutout)
     )
@@ -85,22 +83,31 @@ def align_by_face(
             yield found
             continue
         faces = [each.face(next(results)) if isinstance(each, Cutout) else each for each in found]
-        yield faces if boxes is not None else [*_confident(raise_first(faces), detector, min_confidence)]
+        yield (
+            [*_confirmed(raise_first(found), raise_first(faces), finder, min_confidence)] if finder else faces
+        )
 
 
-def _confident(faces: Iterable[Face], detector: PathLike, least: float | None) -> list[Face]:
-    least = load_detector(os.fspath(detector)).MIN_CONFIDENCE if least is None else least
-    return [face for face in faces if face.confidence >= least]
+def _confirmed(
+    cutouts: list[Cutout], faces: list[Face], finder: HostDetector, least: float | None
+) -> list[Face]:
+    """Keeps the detections that are faces by their score and their alignment's confidence together."""
+    return [
+        face
+        for cutout, face in zip(cutouts, faces, strict=True)
+        if finder.is_face(cutout.score, face.confidence) and face.confidence >= (least or 0)
+    ]
 
 
 def _cut_faces(
-    photo: Photo, boxes: Boxes | None, detector: PathLike, min_face: float
+    photo: Photo, boxes: Boxes | None, finder: HostDetector | None, min_face: float
 ) -> list[Cutout | InputError]:
     if not 0 < min_face <= 1:
         raise InputError(f"the smallest face is a share of the photo's long side, up to 1, not {min_face}")
     image = as_image(photo, colour=boxes is None)
-    if boxes is None:
-        return [cut_out(image, box) for box in load_detector(os.fspath(detector))(image, min_face)]
+    if finder:
+        return [cut_out(image, *face) for face in zip(*find_faces(finder, image, min_face), strict=True)]
+    assert boxes is not None
     name = photo if isinstance(photo, str | os.PathLike | Still) else "the image"
 
     def cut(values: ArrayLike) -> Cutout:

@@ -1,4 +1,4 @@
-"""Face chips: upright, normalised crops, as face recognition takes them."""
+"""Face chips of any photo, cut on the host."""
 
 import math
 from typing import NamedTuple
@@ -8,16 +8,10 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from facealign_jax.errors import InputError
+from facealign_jax.geometry.chips import CHIP_PX, MAX_CHIP_PX, chip_template, five_points
 from facealign_jax.geometry.layouts import BUILT_IN
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.media.stills import Photo, as_image
-
-CHIP_PX = 112
-MAX_CHIP_PX = 4096
-# ArcFace's places for the eyes, the nose's tip and the mouth's corners in a 112 px chip.
-TEMPLATE = np.array(
-    [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
-)
 
 
 class Chip(NamedTuple):
@@ -27,14 +21,22 @@ class Chip(NamedTuple):
     transform: np.ndarray
 
 
-def chip(photo: Photo, points: ArrayLike, size: int = CHIP_PX, scheme: Scheme | None = None) -> Chip:
-    """The face with these points, `size` px square. `scheme` is the model's, and needed only for your own."""
-    if not 1 <= size <= MAX_CHIP_PX:
-        raise InputError(f"a chip's size must be from 1 to {MAX_CHIP_PX}, not {size}")
+def chip(
+    photo: Photo,
+    points: ArrayLike,
+    size: int = CHIP_PX,
+    scheme: Scheme | None = None,
+    convention: str = "scaled",
+) -> Chip:
+    """The face with these points, `size` px square.
+
+    `scheme` is the model's, and needed only for your own. The `convention` says how ArcFace's 112 px template
+    fits other sizes: `"scaled"` with the chip, or as `"insightface"` has it.
+    """
     shape = np.asarray(points, float)
     groups = five_points(scheme or BUILT_IN.get(len(shape), Scheme(len(shape))))
     source = np.stack([shape[list(group)].mean(0) for group in groups]) @ [1, 1j]
-    target = ((TEMPLATE + 0.5) * size / CHIP_PX - 0.5) @ [1, 1j]
+    target = chip_template(size, convention) @ [1, 1j]
     if not source.std() > 0.1:
         raise InputError("a chip needs finite points that span an area")
     # The least-squares similarity, as a complex factor and a shift.
@@ -47,10 +49,3 @@ def chip(photo: Photo, points: ArrayLike, size: int = CHIP_PX, scheme: Scheme | 
     to_fine = fine * transform + [0, 0, (fine - 1) / 2]
     warped = cv2.warpAffine(as_image(photo), to_fine, (fine * size, fine * size))
     return Chip(cv2.resize(warped, (size, size), interpolation=cv2.INTER_AREA), transform)
-
-
-def five_points(scheme: Scheme) -> tuple[tuple[int, ...], ...]:
-    """The groups of points whose means go to `TEMPLATE`."""
-    if not (scheme.eyes and scheme.nose_tip and scheme.mouth_corners):
-        raise InputError("a chip needs a scheme that names the eyes, nose_tip and mouth_corners")
-    return (*scheme.eyes, scheme.nose_tip, *((corner,) for corner in scheme.mouth_corners))

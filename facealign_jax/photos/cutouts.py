@@ -18,11 +18,11 @@ from facealign_jax.geometry.crops import image_bounds
 from facealign_jax.geometry.similarity import outside
 from facealign_jax.media.windows import Window, cut_window
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
-from facealign_jax.model_files import bundled_names, load
+from facealign_jax.model_files import bundled_names, load_aligner
 from facealign_jax.platforms import is_accelerator
 
 PathLike = str | os.PathLike[str]
-Inputs = tuple[np.ndarray, np.ndarray]
+Inputs = tuple[np.ndarray, np.ndarray, np.ndarray]
 Posed = tuple[Prediction, Array]
 
 # Large enough that a shrunk face is still no smaller than it will be on the canvas.
@@ -49,11 +49,13 @@ class Face:
 
 
 class Cutout(NamedTuple):
-    """A face's `box` and its photo's `bounds`, which the `window` doesn't show."""
+    """A face's `box` and its photo's `bounds`, which the `window` doesn't show, and what a detector said of it."""
 
     box: np.ndarray
     bounds: np.ndarray
     window: Window
+    roll: float = 0.0
+    score: float = 1.0
 
     def predict(self, model: Model) -> Face:
         return self.face(_predict_jitted(model, self.inputs()))
@@ -62,7 +64,7 @@ class Cutout(NamedTuple):
         return self.face(_refine_jitted(model, self.window.pixels, self.window.from_image(points)))
 
     def inputs(self) -> Inputs:
-        return self.window.pixels, self.window.from_image(self.box)
+        return self.window.pixels, self.window.from_image(self.box), np.asarray(self.roll, np.float32)
 
     def face(self, posed: Posed) -> Face:
         (points, confidence, occlusion), pose = jax.device_get(posed)
@@ -72,8 +74,9 @@ class Cutout(NamedTuple):
         return Face(self.box.astype(np.float32), points, float(confidence), occlusion, pose)
 
 
-def cut_out(image: np.ndarray, box: np.ndarray) -> Cutout:
-    return Cutout(box, image_bounds(image), cut_window(image, box, _WINDOW_PX, (CANVAS_PX + 4) / BOX_PX))
+def cut_out(image: np.ndarray, box: np.ndarray, roll: float = 0.0, score: float = 1.0) -> Cutout:
+    window = cut_window(image, box, _WINDOW_PX, (CANVAS_PX + 4) / BOX_PX)
+    return Cutout(box, image_bounds(image), window, roll, score)
 
 
 def predict_in_batches(model: Model, cutouts: Iterator[Cutout]) -> Iterator[Posed]:
@@ -101,12 +104,13 @@ def as_model(model: Model | PathLike) -> Model:
     return (
         _load_once(model)
         if isinstance(model, str) and model in ("default", *bundled_names())
-        else load(model)
+        else load_aligner(model)
     )
 
 
 def _predict(model: Model, inputs: Inputs) -> Posed:
-    prediction = predict(model, *inputs)
+    pixels, box, roll = inputs
+    prediction = predict(model, pixels, box, roll=roll)
     return prediction, head_pose(model, prediction.points)
 
 
@@ -117,4 +121,4 @@ def _refine(model: Model, pixels: Array, points: Array) -> Posed:
 
 _predict_jitted, _refine_jitted = jax.jit(_predict), jax.jit(_refine)
 _predict_rows = per_sample(_predict)
-_load_once = functools.cache(load)
+_load_once = functools.cache(load_aligner)

@@ -11,7 +11,7 @@ from facealign_jax.datasets.faces import AnnotatedFace, read_faces
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import BIOID_20
 from facealign_jax.geometry.metrics import cumulative_errors
-from facealign_jax.photos.detectors import Detector
+from facealign_jax.photos.detectors import HostDetector, find_faces
 from facealign_jax.reports.scores import score
 from facealign_jax.reproduction.lab import trained_model
 from facealign_jax.reproduction.report import Section
@@ -22,7 +22,7 @@ _BOUNDS = (4, 5, 7.5, 10)
 _BUDGET = {"data.copies": 3, "data.validation_copies": 2, "augment.loose_boxes": 0.0}
 
 
-def section(data: Path, workdir: Path, detector: Detector) -> Section:
+def section(data: Path, workdir: Path, detector: HostDetector) -> Section:
     frames = read_faces(data, "train")
     if len(frames) <= _TRAINING_FRAMES or len(frames[0].points) != BIOID_20.size:
         raise InputError(f"{data}: not BioID, with its 20 points as .pts files beside the images")
@@ -40,19 +40,18 @@ def section(data: Path, workdir: Path, detector: Detector) -> Section:
     axes.legend(loc="lower right")
     text = (
         f"Trained on the first {_TRAINING_FRAMES} frames, and tested on the other "
-        f"{len(frames) - _TRAINING_FRAMES}, in which {type(detector).__name__} found {len(test)} faces."
+        f"{len(frames) - _TRAINING_FRAMES}, in which the detector found {len(test)} faces."
     )
     return Section("BioID", text, table, figure)
 
 
-def _detected(faces: list[AnnotatedFace], detector: Detector) -> list[AnnotatedFace]:
+def _detected(faces: list[AnnotatedFace], detector: HostDetector) -> list[AnnotatedFace]:
     """Those that the detector finds, each in its box."""
     found = []
     for face in faces:
         middle = face.points.mean(0)
-        boxes = (
-            box for box in detector(face.pixels(), 0.05) if np.all((box[:2] < middle) & (middle < box[2:]))
-        )
+        detected = find_faces(detector, face.pixels(), 0.05).boxes
+        boxes = (box for box in detected if np.all((box[:2] < middle) & (middle < box[2:])))
         if (box := next(boxes, None)) is not None:
             found.append(dataclasses.replace(face, box=box.round()))
     return found

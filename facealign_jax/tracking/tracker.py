@@ -10,10 +10,11 @@ from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.media.stills import Photo, as_image
 from facealign_jax.media.video import Frame
 from facealign_jax.media.windows import box_size
+from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model, head_pose
 from facealign_jax.photos.align import align
 from facealign_jax.photos.cutouts import Face, PathLike, as_model, cut_out
-from facealign_jax.photos.detectors import MIN_FACE
+from facealign_jax.photos.detectors import AnyDetector, load_detector
 from facealign_jax.tracking.appearance import face_patch
 from facealign_jax.tracking.cuts import is_cut, thumbnail
 from facealign_jax.tracking.tracks import (
@@ -52,13 +53,13 @@ class Tracker:
     def __init__(
         self,
         model: Model | PathLike = "default",
-        detector: PathLike = "yunet",
+        detector: AnyDetector = "default",
         *,
         min_face: float = MIN_FACE,
         min_confidence: float | None = None,
         smooth: bool = True,
     ) -> None:
-        self._model, self._detector, self._smooth = as_model(model), detector, smooth
+        self._model, self._detector, self._smooth = as_model(model), load_detector(detector), smooth
         self._min_face, self._min_confidence = min_face, min_confidence
         self._mean_shape = np.asarray(self._model.mean_shape)
         self._tracks: dict[int, Track] = {}

@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from facealign_jax.config_keys import AMOUNT, COUNT, FLAG, WHOLE, Choice, Keys, Number, within
@@ -9,7 +10,9 @@ from facealign_jax.errors import InputError
 from facealign_jax.features.learned import BACKBONES
 from facealign_jax.methods.cascade import Cascade, stage_settings
 from facealign_jax.methods.encoder import ENCODER_KEYS
+from facealign_jax.methods.learned.passes import Learned
 from facealign_jax.methods.model import METHODS
+from facealign_jax.model_files import DETECTOR
 from facealign_jax.training.config_files import flat_config, named_configs
 
 _AMOUNTS = ("box_jitter", "loose_boxes", "roll", "blur", "noise", "jpeg", "occluders")
@@ -25,12 +28,26 @@ _SHARED: Keys = {
     **within("augment", dict.fromkeys(_AMOUNTS, Number())),
     **within("augment", dict.fromkeys(("trim", "cuts", "small_faces"), AMOUNT)),
 }
+_CHANCES = ("any_roll", "real_faces", "occluders", "grey", "blur", "noise", "jpeg")
+_DETECTOR: Keys = {
+    "method": Choice([DETECTOR]),
+    **{
+        key: _SHARED[key]
+        for key in ("seed", "batch_size", "data.max_faces", "data.validation_share", "augment.roll")
+    },
+    **{key: Learned.KEYS[key] for key in ("updates", "rounds", "learning_rate", "weight_decay")},
+    **dict.fromkeys(("scenes_per_step", "proposal_channels", "refinement_channels"), COUNT),
+    **dict.fromkeys(("positives", "negatives"), Number(1, 100, 1)),
+    **within("augment", dict.fromkeys(_CHANCES, Number(0, 1))),
+}
 
 log = logging.getLogger(__name__)
 
 
 def check_config(config: ConfigDict, prefix: str = "config.") -> None:
     """Raises `InputError` for a key that is missing or out of bounds, and warns of one that nothing reads."""
+    if config.get("method") == DETECTOR:
+        return _check_detector(config, prefix)
     _check(config, {"method": Choice(METHODS), "backbone": Choice(BACKBONES, optional=True)}, prefix)
     method = METHODS[config.method]
     keys = {**_SHARED, **method.config_keys(config)}
@@ -41,13 +58,25 @@ def check_config(config: ConfigDict, prefix: str = "config.") -> None:
         keys["stages.occlusion_set_weight"] = Number(1e-3, 1e3, optional=True)
     _check(config, keys, prefix)
     stage_settings(config)
-    for key in flat_config(config).keys() - keys.keys():
-        if not key.startswith("polish."):
-            log.warning("%s%s is no key of the method %s", prefix, key, config.method)
+    _warn_of_others(config, keys, prefix)
     if "polish" in config:
         if config.polish.get("method") != "sdm":
             raise InputError(f"{prefix}polish must be a config of sdm")
         check_config(config.polish, f"{prefix}polish.")
+
+
+def _check_detector(config: ConfigDict, prefix: str) -> None:
+    _check(config, _DETECTOR, prefix)
+    for key in ("proposal_channels", "refinement_channels"):
+        if np.shape(config[key]) != (3,):
+            raise InputError(f"{prefix}{key} needs three values, not {config[key]}")
+    _warn_of_others(config, _DETECTOR, prefix)
+
+
+def _warn_of_others(config: ConfigDict, keys: Keys, prefix: str) -> None:
+    for key in flat_config(config).keys() - keys.keys():
+        if not key.startswith("polish."):
+            log.warning("%s%s is no key of the method %s", prefix, key, config.method)
 
 
 def _check(config: ConfigDict, keys: Keys, prefix: str) -> None:

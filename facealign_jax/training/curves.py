@@ -1,4 +1,4 @@
-"""A run's NME after each stage: in the log, in `errors.json` and for TensorBoard."""
+"""A run's NME or loss after each stage: in the log, in `errors.json` and for TensorBoard."""
 
 import functools
 import json
@@ -21,30 +21,18 @@ log = logging.getLogger(__name__)
 
 
 class Curves:
-    def __init__(self, workdir: Path, scheme: Scheme, normaliser: str) -> None:
-        self._workdir, self._started = workdir, time.monotonic()
-        self._error_sums = functools.partial(_error_sums, scheme, normaliser)
+    """`kind` is the figures' group in TensorBoard."""
+
+    def __init__(self, workdir: Path, kind: str) -> None:
+        self._workdir, self._kind, self._started = workdir, kind, time.monotonic()
         self._errors: dict[int, dict[str, float]] = {}
 
-    def report(self, stage: int, data: Split[Sample]) -> None:
-        """Records the NME of the samples' shapes."""
-        train, validation = (
-            jax.device_get(self._error_sums(rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight))
-            for rows in (data.train, data.validation)
-        )
-        errors = self._errors[stage] = {
-            name + suffix: float(sums[row, 0] / sums[row, 1])
-            for row, suffix in enumerate(("", "_augmented"))
-            for name, sums in (("train", train), ("validation", validation))
-        }
+    def record(self, stage: int, errors: dict[str, float]) -> None:
+        self._errors[stage] = errors
         if jax.process_index() == 0:
             figures = ", ".join(f"{name.replace('_', ' ')} {error:.3f}" for name, error in errors.items())
             log.info("stage %d after %.0f s: %s", stage, time.monotonic() - self._started, figures)
             self._write()
-
-    def validation_errors(self) -> tuple[float, float]:
-        """Gives that of the mean shape placed in the box, and that of the last stage."""
-        return self._errors[0]["validation"], self._errors[max(self._errors)]["validation"]
 
     def _write(self) -> None:
         # A resumed run reports every stage again, so the curves are replaced and not appended to.
@@ -53,9 +41,32 @@ class Curves:
         with SummaryWriter(str(self._workdir / "tensorboard"), filename_suffix=".facealign") as writer:
             for stage, errors in self._errors.items():
                 for name, error in errors.items():
-                    writer.add_scalar(f"error/{name}", error, stage)
+                    writer.add_scalar(f"{self._kind}/{name}", error, stage)
         with replacing(self._workdir / "errors.json") as file:
             file.write(json.dumps(self._errors, indent=2).encode())
+
+
+class NmeCurves(Curves):
+    def __init__(self, workdir: Path, scheme: Scheme, normaliser: str) -> None:
+        super().__init__(workdir, "error")
+        self._error_sums = functools.partial(_error_sums, scheme, normaliser)
+
+    def report(self, stage: int, data: Split[Sample]) -> None:
+        """Records the NME of the samples' shapes."""
+        train, validation = (
+            jax.device_get(self._error_sums(rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight))
+            for rows in (data.train, data.validation)
+        )
+        errors = {
+            name + suffix: float(sums[row, 0] / sums[row, 1])
+            for row, suffix in enumerate(("", "_augmented"))
+            for name, sums in (("train", train), ("validation", validation))
+        }
+        self.record(stage, errors)
+
+    def validation_errors(self) -> tuple[float, float]:
+        """Gives that of the mean shape placed in the box, and that of the last stage."""
+        return self._errors[0]["validation"], self._errors[max(self._errors)]["validation"]
 
 
 @summed

@@ -26,15 +26,16 @@ from facealign_jax.methods.cascade import Aligner, Cascade, Task
 from facealign_jax.methods.confidence import Verifier, fit_verifier
 from facealign_jax.methods.model import METHODS, Model
 from facealign_jax.methods.samples import Sample, Split
-from facealign_jax.model_files import save
+from facealign_jax.model_files import DETECTOR, save
 from facealign_jax.model_files.flat import unflatten
 from facealign_jax.platforms import float32
 from facealign_jax.training.checkpoints import Checkpointer
 from facealign_jax.training.config_checks import check_config
 from facealign_jax.training.config_files import load_config
 from facealign_jax.training.corpus import Corpus
-from facealign_jax.training.curves import Curves
-from facealign_jax.training.descent import fit_learned
+from facealign_jax.training.curves import NmeCurves
+from facealign_jax.training.detector.run import train_detector
+from facealign_jax.training.learned import fit_learned
 from facealign_jax.training.poses import with_pose_map
 from facealign_jax.training.sampling import Sampler
 from facealign_jax.training.stagewise import fit_cascade
@@ -54,8 +55,8 @@ def train(
     scheme_file: PathLike | None = None,
     device_memory: float | None = None,
     validation: Data | None = None,
-) -> Model:
-    """Trains a model on all devices, or resumes the run in `workdir`.
+) -> Any:
+    """Trains a `Model`, or a `Detector` if the config is one's, on all devices, or resumes the run in `workdir`.
 
     Args:
         config: A config, or what `load_config` takes.
@@ -69,11 +70,17 @@ def train(
     """
     config = config if isinstance(config, ConfigDict) else load_config(config)
     check_config(config)
-    faces, folders = gather_faces(data, "train")
-    held_out = gather_validation(validation, faces) if validation else []
-    named = [backgrounds] if isinstance(backgrounds, str | os.PathLike) else backgrounds or []
-    images = find_backgrounds(folders, list(map(Path, named)))
+    named = list(
+        map(Path, [backgrounds] if isinstance(backgrounds, str | os.PathLike) else backgrounds or [])
+    )
     with float32(), contextlib.nullcontext(workdir) if workdir else tempfile.TemporaryDirectory() as folder:
+        if config.method == DETECTOR:
+            if validation or scheme_file:
+                raise InputError("a detector takes no scheme, and validates on a share of its own data")
+            return train_detector(config, data, named, Path(folder), keep=bool(workdir))
+        faces, folders = gather_faces(data, "train")
+        held_out = gather_validation(validation, faces) if validation else []
+        images = find_backgrounds(folders, named)
         faces = _as_first_read(faces, first_format(Path(folder)))
         shapes = np.stack([face.points for face in faces])
         scheme = choose_scheme(shapes, Path(scheme_file) if scheme_file else None)
@@ -95,7 +102,7 @@ def _run(config: ConfigDict, corpus: Corpus, workdir: Path, keep: bool) -> Model
     division = corpus.divide(config)  # first, so that data that can't be used claims no workdir
     with claim(workdir, config, corpus.identity()):
         polish = _run(config.polish, corpus, workdir / "polish", keep) if "polish" in config else None
-        curves = Curves(workdir, corpus.scheme, corpus.normaliser)
+        curves = NmeCurves(workdir, corpus.scheme, corpus.normaliser)
         model = _fit(*corpus.prepare(config, division), Checkpointer(workdir), curves, polish)
         model = with_pose_map(model, division[1] + division[0])
         baseline, error = curves.validation_errors()
@@ -111,7 +118,12 @@ def _run(config: ConfigDict, corpus: Corpus, workdir: Path, keep: bool) -> Model
 
 
 def _fit(
-    task: Task, data: Split[Sample], sampler: Sampler, checkpointer: Checkpointer, curves: Curves, polish: Any
+    task: Task,
+    data: Split[Sample],
+    sampler: Sampler,
+    checkpointer: Checkpointer,
+    curves: NmeCurves,
+    polish: Any,
 ) -> Model:
     """Fits the aligner, its confidence and the 3D face. `polish` is the model of SDM that came first, if any."""
     config = task.config

@@ -8,11 +8,11 @@ from facealign_jax.methods.cross_fitting import CrossFitted
 from facealign_jax.methods.samples import Sample, Split, weigh_sources
 from facealign_jax.model_files.flat import Flat, unflatten
 from facealign_jax.training.checkpoints import Checkpointer
-from facealign_jax.training.curves import Curves
+from facealign_jax.training.curves import NmeCurves
 
 
 def fit_cascade(
-    method: type[Cascade], task: Task, data: Split[Sample], checkpointer: Checkpointer, curves: Curves
+    method: type[Cascade], task: Task, data: Split[Sample], checkpointer: Checkpointer, curves: NmeCurves
 ) -> Cascade:
     """Fits each stage on the shapes that the stages before it leave."""
 

@@ -1,0 +1,106 @@
+"""The built-in detector on the host. It reads tiles and crops of one size, so no photo's size recompiles."""
+
+import itertools
+from collections.abc import Iterator
+
+import cv2
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from facealign_jax.media.pixels import shrink, to_rgb
+from facealign_jax.methods.detector.detection import (
+    MIN_FACE_PX,
+    MIN_PROPOSAL,
+    MIN_SCORE,
+    Detections,
+    Detector,
+    is_face,
+)
+from facealign_jax.methods.detector.networks import CELL_PX, CROP_PX, REGION_PX
+from facealign_jax.methods.detector.pyramid import Pyramid, worth_refining
+
+# Tiles overlap by two margins, so that each face has its surroundings in one of them.
+_TILE_PX, _MARGIN_PX = 272, 16
+_CROPS_AT_ONCE = 4
+
+
+class TiledDetector:
+    """Finds what `detect` does, in an image of any size and with any number of faces."""
+
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+
+    def candidates(self, image: np.ndarray, min_face: float) -> Detections:
+        shrunk = shrink(image, MIN_FACE_PX / min_face)
+        pyramid = Pyramid.of(*shrunk.shape[:2])
+        atlas = _atlas(pyramid, shrunk)
+        regions, logits, levels = map(np.concatenate, zip(*self._propose(atlas, pyramid), strict=True))
+        regions, scores = self._refine(atlas, regions, logits)
+        regions = pyramid.to_image(regions, levels)
+        scales = np.divide(image.shape[1::-1], shrunk.shape[1::-1])
+        regions[:, :2], regions[:, 2] = (regions[:, :2] + 0.5) * scales - 0.5, regions[:, 2] * scales.mean()
+        return Detections.of(regions[scores >= MIN_SCORE], scores[scores >= MIN_SCORE])
+
+    def is_face(self, score: float, confidence: float) -> bool:
+        return is_face(score, confidence)
+
+    def _propose(self, atlas: np.ndarray, pyramid: Pyramid) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yields each tile's regions in the atlas, their logits and their levels."""
+        cell_levels = pyramid.cell_levels()
+        for (top, rows), (left, columns) in itertools.product(*map(_tiling, atlas.shape[:2])):
+            part = atlas[top : top + _TILE_PX, left : left + _TILE_PX]
+            tile = cv2.copyMakeBorder(
+                part, 0, _TILE_PX - len(part), 0, _TILE_PX - part.shape[1], cv2.BORDER_CONSTANT
+            )
+            regions, logits = (np.asarray(each)[rows, columns] for each in _propose(self._detector, tile))
+            levels = cell_levels[top // CELL_PX :, left // CELL_PX :][rows, columns]
+            chosen = (logits > MIN_PROPOSAL) & worth_refining(regions, levels)
+            yield regions[chosen] + np.array([left, top, 0, 0], np.float32), logits[chosen], levels[chosen]
+
+    def _refine(
+        self, atlas: np.ndarray, regions: np.ndarray, logits: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        refined, scores = np.empty_like(regions), np.empty_like(logits)
+        for first in range(0, len(regions), _CROPS_AT_ONCE):
+            rows = np.arange(first, first + _CROPS_AT_ONCE).clip(max=len(regions) - 1)
+            crops = np.stack([_upright_crop(atlas, region) for region in regions[rows]])
+            refined[rows], scores[rows] = _refine(self._detector, crops, regions[rows], logits[rows])
+        return refined, scores
+
+
+def _atlas(pyramid: Pyramid, image: np.ndarray) -> np.ndarray:
+    atlas = np.zeros((*pyramid.shape, 3), np.uint8)
+    for index, level in enumerate(pyramid.levels):
+        if index:
+            even = image[: 2 * level.height, : 2 * level.width]
+            image = cv2.resize(even, (level.width, level.height), interpolation=cv2.INTER_AREA)
+        atlas[level.slices()] = to_rgb(image)
+    return atlas
+
+
+def _tiling(length: int) -> Iterator[tuple[int, slice]]:
+    """Yields where each tile starts along one side, and which of its cells it answers for."""
+    starts = range(0, max(length - 2 * _MARGIN_PX, 1), _TILE_PX - 2 * _MARGIN_PX)
+    for start in starts:
+        end = length - start if start == starts[-1] else _TILE_PX - _MARGIN_PX
+        yield start, slice(_MARGIN_PX // CELL_PX if start else 0, end // CELL_PX)
+
+
+def _upright_crop(atlas: np.ndarray, region: np.ndarray) -> np.ndarray:
+    x, y, side, roll = region.tolist()
+    linear = side / REGION_PX * np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
+    # OpenCV warps no image with a side of over 32,767 px.
+    left, top = (max(int(middle - 2 * side), 0) for middle in (x, y))
+    near = atlas[top : top + int(4 * side) + 32, left : left + int(4 * side) + 32]
+    to_near = np.column_stack([linear, [x - left, y - top] - linear.sum(1) * (CROP_PX - 1) / 2])
+    return cv2.warpAffine(near, to_near, (CROP_PX, CROP_PX), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+
+
+@jax.jit
+def _propose(detector: Detector, tile: Array) -> tuple[Array, Array]:
+    proposals = detector.proposal(tile)
+    return proposals.regions(), proposals.peaks()
+
+
+_refine = jax.jit(jax.vmap(Detector.refine, (None, 0, 0, 0)))

@@ -1,0 +1,89 @@
+"""YuNet (Wu, Peng and Yu), a face detector that OpenCV runs, and fetching its weights."""
+
+import functools
+import os
+import threading
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from facealign_jax.errors import InputError
+from facealign_jax.files import user_cache
+from facealign_jax.media.pixels import shrink, to_rgb
+from facealign_jax.methods.detector.detection import MIN_FACE_PX, Detections
+
+FILE_NAME = "face_detection_yunet_2023mar.onnx"
+SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+
+_TIMEOUT_SECONDS = 10
+_CLOSE_UP_SIDE = 256
+_MIN_SCORE = 0.5
+# Grey levels that nine tenths of an image stay under.
+_DARK, _WELL_LIT = 64, 200
+
+
+class YuNet:
+    """It sees upright faces of about 10 to 300 px, so it looks at two sizes of the photo."""
+
+    def __init__(self, weights: Path) -> None:
+        self._lock = threading.Lock()
+        try:
+            model, no_config = np.fromfile(weights, np.uint8), np.zeros(0, np.uint8)
+            self._network = cv2.FaceDetectorYN.create("onnx", model, no_config, (32, 32), _MIN_SCORE)
+            self._network.detect(np.zeros((32, 32, 3), np.uint8))
+        except cv2.error as error:
+            raise InputError(f"{weights}: OpenCV can't run this as a YuNet model") from error
+
+    def candidates(self, image: np.ndarray, min_face: float) -> Detections:
+        detailed = shrink(image, MIN_FACE_PX / min_face)
+        sizes = [detailed]
+        if max(detailed.shape[:2]) > _CLOSE_UP_SIDE:
+            sizes.append(shrink(detailed, _CLOSE_UP_SIDE))
+        found = [self._detect(exposure, image) for shrunk in sizes for exposure in _exposures(shrunk)]
+        boxes, scores = map(np.concatenate, zip(*found, strict=True))
+        return Detections(boxes, np.zeros(len(boxes)), scores)
+
+    def is_face(self, score: float, confidence: float) -> bool:
+        return score > 0.7 or confidence > 0.001
+
+    def _detect(self, shrunk: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the boxes in the whole image, and their scores."""
+        with self._lock:
+            self._network.setInputSize(shrunk.shape[1::-1])
+            faces = self._network.detect(cv2.cvtColor(to_rgb(shrunk), cv2.COLOR_RGB2BGR))[1]
+        # OpenCV 4.10 may give rectangles that aren't finite.
+        faces = np.zeros((0, 15)) if faces is None else faces[np.isfinite(faces).all(1)]
+        corners = np.concatenate([faces[:, :2], faces[:, :2] + faces[:, 2:4]], axis=1)
+        return corners * np.tile(np.divide(image.shape[1::-1], shrunk.shape[1::-1]), 2) - 0.5, faces[:, -1]
+
+
+@functools.cache
+def load_yunet(weights: Path | None = None) -> YuNet:
+    return YuNet(weights or fetch_yunet())
+
+
+def fetch_yunet() -> Path:
+    """Gives the cached file, checked against its hash, and downloads it first if need be."""
+    import pooch  # slow to import, and only this needs it
+
+    pooch.get_logger().setLevel("ERROR")
+    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    url = f"{hub}/opencv/face_detection_yunet/resolve/main/{FILE_NAME}"
+    downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{SHA256}", FILE_NAME, user_cache(), downloader=downloader))
+    except (OSError, ValueError) as error:
+        cause = "it is not the right file" if type(error) is ValueError else type(error).__name__
+        raise InputError(
+            f"YuNet can't be fetched to {user_cache()} ({cause}); "
+            f"give the path of {FILE_NAME} as the detector, or use the default one"
+        ) from error
+
+
+def _exposures(image: np.ndarray) -> list[np.ndarray]:
+    """The image and, if most of it is dark, a brighter copy. That alone would burn out a face in a spotlight."""
+    sample = image[::8, ::8]
+    lit = sample[sample > 0]  # black borders say nothing about the exposure
+    level = float(np.quantile(lit, 0.9)) if lit.size else _DARK
+    return [image] if level >= _DARK else [image, cv2.convertScaleAbs(image, alpha=_WELL_LIT / level)]

@@ -1,0 +1,123 @@
+"""The pictures that scenes are made of, held in memory, and their faces' regions.
+
+Each data set draws its boxes in its own way, and none gives a roll, so the bundled aligner labels the regions.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from tqdm import tqdm
+
+from facealign_jax.batching.columns import per_sample
+from facealign_jax.batching.devices import as_rows, into_batches, map_batches
+from facealign_jax.datasets.boxed_photos import BoxedPhoto
+from facealign_jax.datasets.boxes import check_box_in_image
+from facealign_jax.datasets.faces import AnnotatedFace
+from facealign_jax.media.pixels import shrink, to_rgb
+from facealign_jax.media.stills import as_image
+from facealign_jax.media.windows import box_size, cut_window
+from facealign_jax.methods.detector.regions import region_of
+from facealign_jax.methods.model import Model, head_pose, predict
+from facealign_jax.model_files import load_aligner
+from facealign_jax.threads import map_ahead
+
+# The longest side at which a photo is kept, and a lone face's box and surroundings.
+_PHOTO_PX, _BOX_PX, _CONTEXT = 512, 52, 2.0
+# The aligner's window, and the confidence from which its label is believed.
+_WINDOW_PX, _BELIEVED = 192, 0.2
+
+
+class Picture(NamedTuple):
+    """RGB pixels, the `[faces, 4]` regions in them, and which of those have to be found."""
+
+    pixels: np.ndarray
+    regions: np.ndarray
+    counted: np.ndarray
+
+
+class Pictures(NamedTuple):
+    """Whole `photos`, in which every face is known, and lone `faces` to paste over them."""
+
+    photos: list[Picture]
+    faces: list[Picture]
+
+
+class _Unlabelled(NamedTuple):
+    """A picture whose regions are still its boxes, and the aligner's window and box for each."""
+
+    picture: Picture
+    windows: list[tuple[np.ndarray, np.ndarray]]
+
+
+def load_photos(photos: Sequence[BoxedPhoto]) -> list[Picture]:
+    """Loads the photos of one data set."""
+
+    def load(photo: BoxedPhoto) -> _Unlabelled:
+        image = to_rgb(as_image(photo.still))
+        for box in photo.boxes:
+            check_box_in_image(box, image, photo.still)
+        return _unlabelled(image, photo.boxes, photo.counted, _PHOTO_PX)
+
+    return _labelled(map_ahead(load, photos), len(photos))
+
+
+def load_faces(faces: Sequence[AnnotatedFace]) -> list[Picture]:
+    """Cuts out the faces of one landmark set, whose photos may have other faces that nobody labelled."""
+
+    def load(face: AnnotatedFace) -> _Unlabelled:
+        image, side = to_rgb(as_image(face.still)), box_size(face.box)
+        check_box_in_image(face.box, image, face.where)
+        centre = (face.box[:2] + face.box[2:]) / 2
+        left, top, right, bottom = np.r_[centre - _CONTEXT * side / 2, centre + _CONTEXT * side / 2].astype(
+            int
+        )
+        corner = np.clip([left, top], 0, np.array(image.shape[1::-1]) - 1)
+        cut = image[corner[1] : max(bottom, corner[1] + 1), corner[0] : max(right, corner[0] + 1)]
+        boxes = face.box[None] - np.tile(corner, 2)
+        return _unlabelled(cut, boxes, np.ones(1, bool), max(cut.shape[:2]) * _BOX_PX / side)
+
+    return _labelled(map_ahead(load, faces), len(faces))
+
+
+def _unlabelled(image: np.ndarray, boxes: np.ndarray, counted: np.ndarray, long_side: float) -> _Unlabelled:
+    pixels = np.array(shrink(image, long_side))
+    shrunk = (boxes + 0.5) * np.tile(np.divide(pixels.shape[1::-1], image.shape[1::-1]), 2) - 0.5
+    regions = [(*(box[:2] + box[2:]) / 2, box_size(box), 0) for box in shrunk]
+    windows = [(cut_window(image, box, _WINDOW_PX, 1.6), box) for box in boxes[counted]]
+    return _Unlabelled(
+        Picture(pixels, np.reshape(regions, (-1, 4)), counted),
+        [(window.pixels, window.from_image(box)) for window, box in windows],
+    )
+
+
+def _labelled(unlabelled: Iterable[_Unlabelled], count: int) -> list[Picture]:
+    """Moves each box to the aligner's region or, where that is unsure, by the set's usual move."""
+    pictures, moves, aligner = [], [np.zeros((0, 5))], load_aligner()
+    stream = iter(tqdm(unlabelled, "labelling", count, leave=False, disable=None))
+    while chunk := list(itertools.islice(stream, 512)):
+        pictures += [each.picture for each in chunk]
+        if windows := [window for each in chunk for window in each.windows]:
+            rows = tuple(map(np.stack, zip(*windows, strict=True)))
+            found = map_batches(_move_to_face, aligner, (batch for batch, _ in into_batches(rows, 16)))
+            moves.append(np.concatenate(list(map(as_rows, found)))[: len(windows)])
+    found_moves, believed = np.concatenate(moves)[:, :4], np.concatenate(moves)[:, 4] > _BELIEVED
+    usual = np.median(found_moves[believed], axis=0) if believed.any() else np.array([0, 0, 1, 0])
+    remaining = iter(np.where(believed[:, None], found_moves, usual))
+    for picture in pictures:
+        for region, is_counted in zip(picture.regions, picture.counted, strict=True):
+            move = next(remaining) if is_counted else usual
+            region[:] = *(region[:2] + region[2] * move[:2]), region[2] * move[2], move[3]
+    return pictures
+
+
+@per_sample
+def _move_to_face(aligner: Model, inputs: tuple[Array, Array]) -> Array:
+    """Gives the face's region, in sides of the box and from its centre, and the confidence."""
+    window, box = inputs
+    face = predict(aligner, window, box)
+    points = (face.points - (box[None, :2] + box[None, 2:]) / 2) / jnp.sqrt((box[2:] - box[:2]).prod())
+    return jnp.append(region_of(points, jnp.radians(head_pose(aligner, face.points)[2])), face.confidence)
