@@ -3,9 +3,8 @@
 facealign train --config cfss --data 300w --workdir runs/cfss
 """
 
-from ml_collections import ConfigDict
-
 from facealign_jax.configs._common import cascade_config
+from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

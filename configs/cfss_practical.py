@@ -5,9 +5,8 @@ Only `:paper` compares plain brightnesses. The bundled model compares slopes, wh
 facealign train --config cfss_practical --data 300w --workdir runs/cfss_practical
 """
 
-from ml_collections import ConfigDict
-
 from facealign_jax.configs import cfss
+from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

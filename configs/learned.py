@@ -4,9 +4,8 @@ facealign train --config learned --data 300w --data merl_rav --validation aflw20
     --backgrounds backgrounds --backgrounds no_faces --backgrounds fddb/train --workdir runs/learned
 """
 
-from ml_collections import ConfigDict
-
 from facealign_jax.configs._common import common_config
+from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

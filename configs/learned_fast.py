@@ -4,9 +4,8 @@ facealign train --config learned_fast --data 300w --data merl_rav --validation a
     --backgrounds backgrounds --backgrounds no_faces --backgrounds fddb/train --workdir runs/learned_fast
 """
 
-from ml_collections import ConfigDict
-
 from facealign_jax.configs import learned
+from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

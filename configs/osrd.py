@@ -3,9 +3,8 @@
 facealign train --config osrd --data 300w --data merl_rav --workdir runs/osrd
 """
 
-from ml_collections import ConfigDict
-
 from facealign_jax.configs._common import dictionary_config
+from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -3,9 +3,8 @@
 facealign train --config srd --data 300w --workdir runs/srd
 """
 
-from ml_collections import ConfigDict
-
 from facealign_jax.configs._common import dictionary_config
+from ml_collections import ConfigDict
 
 
 def get_config(variant: str = "") -> ConfigDict:

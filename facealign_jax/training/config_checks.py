@@ -28,7 +28,7 @@ _SHARED: Keys = {
     **within("augment", dict.fromkeys(_AMOUNTS, Number())),
     **within("augment", dict.fromkeys(("trim", "cuts", "small_faces"), AMOUNT)),
 }
-_CHANCES = ("any_roll", "real_faces", "occluders", "grey", "blur", "noise", "jpeg")
+_CHANCES = ("any_roll", "real_faces", "profiles", "occluders", "grey", "blur", "noise", "jpeg")
 _DETECTOR: Keys = {
     "method": Choice([DETECTOR]),
     **{

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
 
-from facealign_jax.geometry.crops import binomial_blur, pixel_grid, sample_planes
+from facealign_jax.geometry.crops import average_pool, binomial_blur, pixel_grid, sample_planes
 from facealign_jax.geometry.similarity import Scalar
 from facealign_jax.kernels import mean_last
 from facealign_jax.layers import KeyStream, Linear, Planes, convolve, random_linear, space_to_depth, upsample
@@ -21,6 +21,7 @@ CELL_PX, SMALLEST_PX, LARGEST_PX = 8, 11, 52
 # The refinement network's crop, and the region in its middle.
 CROP_PX, REGION_PX = 40, 26
 _BLOCK_PX, _USUAL_PX = 4, 24
+_FEATURES = _BLOCK_PX**2 + 4
 # In grey levels. It keeps the noise of dark pixels from being scaled up without bound.
 _FLOOR = 3
 
@@ -78,7 +79,7 @@ class ProposalNetwork:
         stem, fine, coarse = channels
         head = random_linear(keys, fine, 6, 0.05)
         return cls(
-            random_linear(keys, 3 * _BLOCK_PX**2, stem),
+            random_linear(keys, _FEATURES, stem),
             Block.random(keys, stem, fine, 1),
             Block.random(keys, fine, coarse, 1),
             random_linear(keys, coarse, fine, 0.7),
@@ -87,10 +88,7 @@ class ProposalNetwork:
         )
 
     def __call__(self, image: Pixels) -> Proposals:
-        blocks = space_to_depth(image.astype(jnp.float32), _BLOCK_PX)
-        brightness = binomial_blur(binomial_blur(jnp.pad(mean_last(blocks), 2, mode="edge")))
-        relative = blocks * (2 / (brightness + _FLOOR))[..., None] - 2
-        fine = self.fine(jax.nn.relu(self.stem(relative)), stride=2)
+        fine = self.fine(jax.nn.relu(self.stem(_describe_blocks(image))), stride=2)
         merged = jax.nn.relu(fine + upsample(self.context(self.coarse(fine, stride=2))))
         outputs = self.head(jax.nn.relu(self.hidden(merged)))
         sides = _USUAL_PX * jnp.exp(outputs[..., 3:4].clip(-2, 2))
@@ -109,7 +107,7 @@ class RefinementNetwork:
     @classmethod
     def random(cls, keys: KeyStream, channels: tuple[int, ...]) -> Self:
         """`channels` are those of maps that are 10, 5 and 3 entries wide."""
-        layers = zip((3 * _BLOCK_PX**2, *channels[:-1]), channels, (1, 1, 0), strict=True)
+        layers = zip((_FEATURES, *channels[:-1]), channels, (1, 1, 0), strict=True)
         return cls(
             tuple(Block.random(keys, *layer) for layer in layers),
             random_linear(keys, 9 * channels[-1], channels[-1]),
@@ -117,9 +115,7 @@ class RefinementNetwork:
         )
 
     def __call__(self, crop: Pixels) -> tuple[Scalar, Offset]:
-        planes = space_to_depth(crop.astype(jnp.float32), _BLOCK_PX)
-        planes -= mean_last(planes.ravel())
-        planes *= jax.lax.rsqrt(mean_last(planes.ravel() ** 2) + _FLOOR)
+        planes = _describe_blocks(crop)
         for index, block in enumerate(self.blocks):
             planes = block(planes, stride=2 if index else 1)
         outputs = self.head(jax.nn.relu(self.hidden(planes.ravel())))
@@ -133,3 +129,19 @@ def cell_centres(rows: int, columns: int) -> Float[Array, "rows columns 2"]:
 def upright_crop(image: Pixels, region: Region) -> Pixels:
     """Cuts what the refinement network reads of a region."""
     return sample_planes(image, region_frame(region)((pixel_grid(CROP_PX) - (CROP_PX - 1) / 2) / REGION_PX))
+
+
+def _describe_blocks(image: Pixels) -> Planes:
+    """Gives each block's grey pattern, colour and contrast, all relative to its surroundings."""
+    planes = image.astype(jnp.float32)
+    grey = space_to_depth(mean_last(planes)[..., None], _BLOCK_PX)
+    level = mean_last(grey)[..., None]
+    brightness = _local_mean(level)
+    pattern = grey - (3 * level + brightness) / 4
+    contrast = jnp.sqrt(_local_mean(mean_last(pattern**2)[..., None])) + brightness / 50 + _FLOOR / 10
+    colour, gain = average_pool(planes, _BLOCK_PX) - level, 4 / (brightness + _FLOOR)
+    return jnp.concatenate([pattern / contrast, gain * colour, gain * contrast], axis=-1)
+
+
+def _local_mean(plane: Planes) -> Planes:
+    return binomial_blur(binomial_blur(jnp.pad(plane[..., 0], 2, mode="edge")))[..., None]

@@ -10,7 +10,9 @@ _LEVELS = np.linspace(0, 1, 256)
 _GRAIN = np.random.RandomState(0).normal(size=(256, 256, 3)).astype(np.float32)
 
 
-def re_expose(rng: np.random.Generator, pixels: np.ndarray, face_px: float, settings: ConfigDict) -> np.ndarray:
+def re_expose(
+    rng: np.random.Generator, pixels: np.ndarray, face_px: float, settings: ConfigDict
+) -> np.ndarray:
     """Applies other colours, another tone curve, and at times blur, haze, darkness or noise.
 
     The blur leaves a face of `face_px` just recognisable.

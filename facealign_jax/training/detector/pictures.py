@@ -29,14 +29,16 @@ from facealign_jax.threads import map_ahead
 _PHOTO_PX, _BOX_PX, _CONTEXT = 512, 52, 2.0
 # The aligner's window, and the confidence from which its label is believed.
 _WINDOW_PX, _BELIEVED = 192, 0.2
+_PROFILE_YAW = 55
 
 
 class Picture(NamedTuple):
-    """RGB pixels, the `[faces, 4]` regions in them, and which of those have to be found."""
+    """RGB pixels, the `[faces, 4]` regions in them, which of those have to be found, and if one is a profile."""
 
     pixels: np.ndarray
     regions: np.ndarray
     counted: np.ndarray
+    has_profile: bool = False
 
 
 class Pictures(NamedTuple):
@@ -72,9 +74,8 @@ def load_faces(faces: Sequence[AnnotatedFace]) -> list[Picture]:
         image, side = to_rgb(as_image(face.still)), box_size(face.box)
         check_box_in_image(face.box, image, face.where)
         centre = (face.box[:2] + face.box[2:]) / 2
-        left, top, right, bottom = np.r_[centre - _CONTEXT * side / 2, centre + _CONTEXT * side / 2].astype(
-            int
-        )
+        reach = _CONTEXT * side / 2
+        left, top, right, bottom = np.r_[centre - reach, centre + reach].astype(int)
         corner = np.clip([left, top], 0, np.array(image.shape[1::-1]) - 1)
         cut = image[corner[1] : max(bottom, corner[1] + 1), corner[0] : max(right, corner[0] + 1)]
         boxes = face.box[None] - np.tile(corner, 2)
@@ -96,28 +97,32 @@ def _unlabelled(image: np.ndarray, boxes: np.ndarray, counted: np.ndarray, long_
 
 def _labelled(unlabelled: Iterable[_Unlabelled], count: int) -> list[Picture]:
     """Moves each box to the aligner's region or, where that is unsure, by the set's usual move."""
-    pictures, moves, aligner = [], [np.zeros((0, 5))], load_aligner()
+    pictures, labels, aligner = [], [np.zeros((0, 6))], load_aligner()
     stream = iter(tqdm(unlabelled, "labelling", count, leave=False, disable=None))
     while chunk := list(itertools.islice(stream, 512)):
         pictures += [each.picture for each in chunk]
         if windows := [window for each in chunk for window in each.windows]:
             rows = tuple(map(np.stack, zip(*windows, strict=True)))
-            found = map_batches(_move_to_face, aligner, (batch for batch, _ in into_batches(rows, 16)))
-            moves.append(np.concatenate(list(map(as_rows, found)))[: len(windows)])
-    found_moves, believed = np.concatenate(moves)[:, :4], np.concatenate(moves)[:, 4] > _BELIEVED
-    usual = np.median(found_moves[believed], axis=0) if believed.any() else np.array([0, 0, 1, 0])
-    remaining = iter(np.where(believed[:, None], found_moves, usual))
-    for picture in pictures:
-        for region, is_counted in zip(picture.regions, picture.counted, strict=True):
-            move = next(remaining) if is_counted else usual
-            region[:] = *(region[:2] + region[2] * move[:2]), region[2] * move[2], move[3]
-    return pictures
+            found = map_batches(_label, aligner, (batch for batch, _ in into_batches(rows, 16)))
+            labels.append(np.concatenate(list(map(as_rows, found)))[: len(windows)])
+    moves, believed = np.concatenate(labels)[:, :5], np.concatenate(labels)[:, 5] > _BELIEVED
+    usual = np.median(moves[believed], axis=0) if believed.any() else np.array([0, 0, 1, 0, 0])
+    remaining = iter(np.where(believed[:, None], moves, usual))
+
+    def move(picture: Picture) -> Picture:
+        own = np.reshape([next(remaining) if counted else usual for counted in picture.counted], (-1, 5))
+        centres, sides = picture.regions[:, :2], picture.regions[:, 2:3]
+        regions = np.column_stack([centres + sides * own[:, :2], sides * own[:, 2:3], own[:, 3]])
+        return picture._replace(regions=regions, has_profile=any(abs(own[:, 4]) > _PROFILE_YAW))
+
+    return list(map(move, pictures))
 
 
 @per_sample
-def _move_to_face(aligner: Model, inputs: tuple[Array, Array]) -> Array:
-    """Gives the face's region, in sides of the box and from its centre, and the confidence."""
+def _label(aligner: Model, inputs: tuple[Array, Array]) -> Array:
+    """Gives the face's region, in sides of the box and from its centre, then its yaw and the confidence."""
     window, box = inputs
     face = predict(aligner, window, box)
     points = (face.points - (box[None, :2] + box[None, 2:]) / 2) / jnp.sqrt((box[2:] - box[:2]).prod())
-    return jnp.append(region_of(points, jnp.radians(head_pose(aligner, face.points)[2])), face.confidence)
+    yaw, _, roll = head_pose(aligner, face.points)
+    return jnp.stack([*region_of(points, jnp.radians(roll)), yaw, face.confidence])

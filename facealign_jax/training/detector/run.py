@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import logging
 import os
 from collections.abc import Sequence
@@ -46,10 +47,7 @@ class Sources(NamedTuple):
 
     def identity(self) -> dict[str, Any]:
         """Tells this data from any other, wherever its folder is."""
-        photos, faces = (
-            [each for own in self.photos for each in own],
-            [each for own in self.faces for each in own],
-        )
+        photos, faces = list(itertools.chain(*self.photos)), list(itertools.chain(*self.faces))
         labels = [np.c_[photo.boxes, photo.counted] for photo in photos] + [face.box for face in faces]
         files = [each.still.path for each in (*photos, *faces) if isinstance(each.still, Still)]
         return {
@@ -116,23 +114,16 @@ def fit_detector(config: ConfigDict, training: Pictures, validation: Pictures, w
         """Draws this process's share of a step's scenes."""
         numbers = np.arange(config.scenes_per_step)
         count = -(-len(numbers) // (size * jax.device_count()))
-        return [
-            _stacked(
-                [
-                    _stacked(
-                        [
-                            scenes[part].draw([config.seed, step, n], w / len(numbers))
-                            for n, w in zip(*row, strict=True)
-                        ]
-                    )
-                    for row in zip(*batch, strict=True)
-                ]
-            )
-            for batch in into_batches(numbers[jax.process_index() :: jax.process_count()], size, count)
-        ]
+
+        def draw(own: np.ndarray, weights: np.ndarray) -> Scene:
+            seeds = ([config.seed, step, number] for number in own)
+            return _stacked(list(map(scenes[part].draw, seeds, weights / len(numbers))))
+
+        batches = into_batches(numbers[jax.process_index() :: jax.process_count()], size, count)
+        return [_stacked(list(map(draw, *batch))) for batch in batches]
 
     def batch_losses(detector: Detector, batch: Scene) -> Losses:
-        losses = jax.vmap(functools.partial(scene_losses, detector, config.positives, config.negatives))(
+        losses = jax.vmap(lambda scene: scene_losses(detector, config.positives, config.negatives, scene))(
             batch
         )
         return jax.tree.map(lambda loss: (batch.weight * loss).sum(), losses)
@@ -143,14 +134,12 @@ def fit_detector(config: ConfigDict, training: Pictures, validation: Pictures, w
     def report(number: int, detector: Detector) -> None:
         figures = {}
         for part in scenes:
-            batches = (
-                batch for step in range(_REPORTED_STEPS) for batch in read(part, config.updates + step)
+            steps = range(config.updates, config.updates + _REPORTED_STEPS)
+            sums = sum_batches(
+                batch_losses, detector, (batch for step in steps for batch in read(part, step))
             )
-            losses = sum_batches(batch_losses, detector, batches)
-            figures[part] = float(sum(losses)) / _REPORTED_STEPS
-            figures |= {
-                f"{part}_{name}": float(loss) / _REPORTED_STEPS for name, loss in losses._asdict().items()
-            }
+            means = {f"{part}_{name}": float(loss) / len(steps) for name, loss in sums._asdict().items()}
+            figures |= {part: sum(means.values()), **means}
         curves.record(number, figures)
 
     start = jax.jit(lambda: Detector.random(config))()

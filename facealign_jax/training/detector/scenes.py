@@ -35,9 +35,8 @@ class Scenes:
 
     def draw(self, seed: list[int], weight: float) -> Scene:
         rng, pixels, faces = np.random.default_rng(seed), np.empty((_SCENE_PX, _SCENE_PX, 3), np.uint8), []
-        cuts = np.linspace(0, _SCENE_PX, _PANELS + 1) + np.pad(
-            rng.uniform(-16, 16, (2, _PANELS - 1)), ((0,), (1,))
-        )
+        jitter = rng.uniform(-16, 16, (2, _PANELS - 1))
+        cuts = np.linspace(0, _SCENE_PX, _PANELS + 1) + np.pad(jitter, ((0,), (1,)))
         for (top, bottom), (left, right) in itertools.product(*map(itertools.pairwise, cuts.astype(int))):
             panel = self._panel(rng, np.array([right - left, bottom - top]))
             smallest = panel.regions[panel.counted, 2].min(initial=0.7 * LARGEST_PX)
@@ -77,15 +76,16 @@ class Scenes:
         return panel
 
     def _background(self, rng: Rng, sides: np.ndarray) -> Picture:
-        photo = _pick(
-            rng, self._face_free if self._face_free and rng.random() < 0.4 else self.pictures.photos
-        )
+        is_face_free = self._face_free and rng.random() < 0.4
+        photo = _pick(rng, self._face_free if is_face_free else self.pictures.photos)
         anchor = rng.uniform(0.15, 0.85, 2) * photo.pixels.shape[1::-1]
         return _warped(photo, self._transform(rng, anchor, _log_uniform(rng, *_SCALES), sides / 2), sides)
 
     def _with_face(self, rng: Rng, panel: Picture) -> Picture:
         """Pastes a face at a random place, unless it would hide another."""
-        face, side = _pick(rng, self.pictures.faces), _log_uniform(rng, SMALLEST_PX, LARGEST_PX)
+        is_profile = self._profiles and rng.random() < self.settings.profiles
+        face = _pick(rng, self._profiles if is_profile else self.pictures.faces)
+        side = _log_uniform(rng, SMALLEST_PX, LARGEST_PX)
         place, radius = rng.uniform(0.1, 0.9, 2) * panel.pixels.shape[1::-1], side * rng.uniform(*_RADII)
         if not _is_clear(panel, place, radius):
             return panel
@@ -98,13 +98,8 @@ class Scenes:
         if self._face_free:
             pixels = _pick(rng, self._face_free).pixels
             anchor = rng.uniform(0.2, 0.8, 2) * pixels.shape[1::-1]
-            _paste(
-                panel.pixels,
-                pixels,
-                self._transform(rng, anchor, rng.uniform(0.6, 1.2), place),
-                place,
-                radius,
-            )
+            transform = self._transform(rng, anchor, rng.uniform(0.6, 1.2), place)
+            _paste(panel.pixels, pixels, transform, place, radius)
 
     def _transform(self, rng: Rng, anchor: np.ndarray, scale: float, place: np.ndarray) -> np.ndarray:
         """Draws a `[2, 3]` matrix that mirrors, stretches and turns a picture about its anchor."""
@@ -121,13 +116,19 @@ class Scenes:
         return [(photo, region) for photo in self.pictures.photos for region in photo.regions[photo.counted]]
 
     @functools.cached_property
+    def _profiles(self) -> list[Picture]:
+        return [face for face in self.pictures.faces if face.has_profile]
+
+    @functools.cached_property
     def _face_free(self) -> list[Picture]:
         return [photo for photo in self.pictures.photos if not len(photo.regions)]
 
 
 def _is_clear(panel: Picture, place: np.ndarray, radius: float) -> bool:
     """Whether a disc would leave the panel's faces to be seen."""
-    return bool(np.all(np.hypot(*(panel.regions[:, :2] - place).T) > 0.8 * radius + 0.4 * panel.regions[:, 2]))
+    return bool(
+        np.all(np.hypot(*(panel.regions[:, :2] - place).T) > 0.8 * radius + 0.4 * panel.regions[:, 2])
+    )
 
 
 def _warped(photo: Picture, transform: np.ndarray, sides: np.ndarray) -> Picture:
