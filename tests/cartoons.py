@@ -4,7 +4,6 @@ import json
 
 import cv2
 import numpy as np
-
 from facealign_jax.configs import cfss, learned, osrd, sdm, srd
 
 MEAN = np.array([[-22, -18], [22, -18], [0, 4], [-16, 22], [16, 22], [0, 50]])

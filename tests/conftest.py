@@ -54,9 +54,9 @@ def yunet(shared):
     return next((shared / "detector").glob("*.onnx"))
 
 
-@pytest.fixture(params=["haar", "yunet"])
+@pytest.fixture(params=["default", "yunet"])
 def detector(request):
-    return "haar" if request.param == "haar" else request.getfixturevalue("yunet")
+    return "default" if request.param == "default" else request.getfixturevalue("yunet")
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ enable_x64 = (jax if jax.__version_info__ >= (0, 8) else jax.experimental).enabl
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared/data"
 PORTRAIT = Path(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
-PREDICT = ("predict", "--model", "sdm", "--detector", "haar")
+PREDICT = ("predict", "--model", "sdm")
 PORTRAIT_BOX = np.float32([172, 150, 355, 335])
 # Read off the picture by a model, and good to a few pixels.
 PORTRAIT_PUPILS = np.float32([[222, 192], [305, 188]])

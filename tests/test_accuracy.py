@@ -22,7 +22,6 @@ from facealign_jax.media.images import read_image
 from facealign_jax.media.pixels import to_grey
 from facealign_jax.model_files import bundled_names
 from facealign_jax.reproduction.face_sets import CANVAS_BOX, face_set
-from facealign_jax.training.config_files import named_configs
 
 LEARNED = ["learned", "learned_fast"]
 
@@ -133,7 +132,7 @@ def test_a_face_that_the_frame_cuts_is_trusted_and_its_lost_points_are_flagged(n
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", named_configs())
+@pytest.mark.parametrize("name", bundled_names())
 def test_a_smoke_config_learns(name, shared, tmp_path):
     arguments = ("--config", f"{name}:smoke", "--data", shared / "300w", "--workdir", tmp_path)
     finish(start_command("train", *arguments, optimised=True))

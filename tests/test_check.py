@@ -12,7 +12,7 @@ from facealign_jax.model_files import bundled_names
     ("flags", "count"),
     [
         (["--models", "osrd,cfss_practical,learned", "--methods", "sdm,learned"], 5),
-        pytest.param([], len(bundled_names()) + 5, marks=pytest.mark.slow),
+        pytest.param([], len(bundled_names()) + 6, marks=pytest.mark.slow),
     ],
 )
 def test_the_models_and_methods_pass(flags, count, cli):

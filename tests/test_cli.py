@@ -11,7 +11,7 @@ from PIL import Image
 from facealign_jax.datasets.faces import read_faces
 
 
-def test_a_default_install_finds_faces_offline_and_says_how(tmp_path, monkeypatch):
+def test_a_default_install_finds_faces_offline(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")  # compiled just as for users
     process = start_command("predict", PORTRAIT, "--draw", tmp_path)
     out, err = process.communicate()
@@ -19,7 +19,7 @@ def test_a_default_install_finds_faces_offline_and_says_how(tmp_path, monkeypatc
     assert process.returncode == 0
     assert list(face) == ["image", "box", "points", "confidence", "occlusion", "pose"]
     assert distance(pupils(face["points"]), PORTRAIT_PUPILS) < 4
-    assert len(err.splitlines()) == 1 and "Haar" in err
+    assert err == ""
     assert Image.open(tmp_path / "grace_hopper.landmarks.jpg").size == Image.open(PORTRAIT).size
 
 
@@ -62,8 +62,8 @@ def test_csv_and_pts_read_back_and_chips_come_with_their_transform(cli, tmp_path
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("predict gone.jpg --detector haar --out old.jsonl", "gone.jpg: can't read the image: No such file"),
-        ("predict notes.txt --detector haar", "notes.txt: not an image"),
+        ("predict gone.jpg --out old.jsonl", "gone.jpg: can't read the image: No such file"),
+        ("predict notes.txt", "notes.txt: not an image"),
         ("predict empty", "no images"),
         ("predict", "give either"),
         ("predict --boxes gone.csv", "gone.csv: No such file"),
@@ -72,11 +72,17 @@ def test_csv_and_pts_read_back_and_chips_come_with_their_transform(cli, tmp_path
         ("predict --boxes far.csv --out far.csv", "name a .jsonl file"),
         ("predict me.jpg --out me.jpg", "name a .jsonl file"),
         ("predict me.jpg --detector notes.txt", "can't run this as a YuNet model"),
-        ("predict me.jpg --detector dlib", "no such detector"),
+        ("predict me.jpg --detector haar", "no such detector; give default, yunet"),
+        ("predict me.jpg --detector yunet", "YuNet can't be fetched"),
+        ("predict me.jpg --model detector", "a face detector, which has no landmarks"),
+        (
+            "predict me.jpg --crops chips --crop_size 100 --crop_convention insightface",
+            "multiple of 112 or 128",
+        ),
         ("predict me.jpg --model notes.txt", "not a facealign-jax model"),
         ("predict me.jpg --modle sdm", "Did you mean: model"),
         ("predict me.jpg --out far.csv", "won't be overwritten"),
-        ("predict gone.mp4 --detector haar", "no such video"),
+        ("predict gone.mp4", "no such video"),
         ("inspect empty", "no usable faces"),
         ("reproduce --data empty --workdir run", "no train faces"),
         ("evaluate --data empty", "no test faces"),

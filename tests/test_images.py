@@ -3,6 +3,8 @@
 import gc
 import io
 import struct
+import subprocess
+import sys
 import tracemalloc
 
 import cv2
@@ -145,7 +147,7 @@ def test_the_photos_that_went_wrong(cli, shared, detector):
 def test_bad_bytes_and_files_raise_an_input_error(content):
     for photo in (content, io.BytesIO(content), io.StringIO("text")):
         with pytest.raises(InputError, match="the image: "):
-            fa.align(photo, "sdm", "haar")
+            fa.align(photo, "sdm")
 
 
 def test_errors_hold_no_pixels(tmp_path):
@@ -219,3 +221,27 @@ def test_a_window_maps_back_to_the_image(seed):
         places = window.to_image(np.dstack(np.meshgrid(range(64), range(64))))[..., axis]
         inside = (places > window.step) & (places < ramp.max() - window.step)
         assert_allclose(window.pixels[inside], places[inside], atol=1e-2)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16", "CMYK"])
+def test_reading_in_strips_changes_no_pixel(mode, scene, monkeypatch):
+    values = np.dstack([scene, scene[::-1, :, 0]])
+    picture = Image.fromarray(scene[..., 0] * np.uint16(9) if mode == "I;16" else values).convert(mode)
+    whole = as_image(picture)
+    monkeypatch.setattr("facealign_jax.media.pixels._STRIP_PIXELS", 7000)
+    assert_array_equal(as_image(picture), whole)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's unit")
+def test_the_largest_photos_take_under_two_gigabytes(portrait, tmp_path):
+    photo, turned = Image.new("RGB", (15_000, 11_300), "grey"), Image.Exif()
+    photo.paste(Image.fromarray(portrait).resize((1280, 1500)), (9000, 5000))
+    turned[ExifTags.Base.Orientation] = 6
+    photo.save(tmp_path / "a.jpg")
+    photo.save(tmp_path / "b.jpg", exif=turned)
+    del photo
+    program = "from facealign_jax.cli.main import run; print(run(['predict', '.', '--draw', 'drawn']))"
+    program += "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    *faces, status, peak = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).splitlines()
+    assert (len(faces), int(status)) == (2, 0) and int(peak) * 1024 < 2e9

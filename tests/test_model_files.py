@@ -21,9 +21,10 @@ from facealign_jax.training.config_files import load_config
 BUNDLED = ROOT / "facealign_jax/model_files/bundled"
 WEIGHTS = "aligner.stages.0.regressor.weights"
 MEGABYTES = {"sdm": 7, "cfss": 7, "srd": 5, "osrd": 5, "cfss_practical": 4, "learned": 7, "learned_fast": 2}
+MEGABYTES["detector"] = 2
 
 
-@pytest.mark.parametrize("name", bundled_names())
+@pytest.mark.parametrize("name", [*bundled_names(), "detector"])
 def test_a_bundled_model_is_small_and_comes_from_its_config(name):
     path = BUNDLED / f"{name}.safetensors"
     assert path.stat().st_size <= MEGABYTES[name] * 10**6
@@ -32,7 +33,7 @@ def test_a_bundled_model_is_small_and_comes_from_its_config(name):
     assert json.loads(metadata["config"]) == fa.load(name).config == json.loads(load_config(name).to_json())
 
 
-@pytest.mark.parametrize("name", bundled_names())
+@pytest.mark.parametrize("name", [*bundled_names(), "detector"])
 def test_saving_a_loaded_model_loses_nothing(name, tmp_path):
     model = fa.load(name)
     fa.save(model, tmp_path / "copy.safetensors")

@@ -3,7 +3,6 @@ import functools
 import http.server
 import shutil
 import threading
-import xml.etree.ElementTree as ET
 
 import cv2
 import numpy as np
@@ -12,7 +11,8 @@ from helpers import PORTRAIT, PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.photos import cutouts, detectors, drawing, yunet_weights
+from facealign_jax.photos import cutouts, drawing, tiles
+from facealign_jax.photos import yunet as yunet_module
 
 
 def test_aligns_a_path_or_any_array(detector, portrait):
@@ -34,24 +34,38 @@ def test_finds_a_small_and_a_huge_face(detector, portrait, scale):
     assert distance(pupils(face.points + 0.5) / scale - 0.5, PORTRAIT_PUPILS) < 4 + 0.5 / scale
 
 
-def test_yunet_finds_a_close_up_and_a_face_of_two_percent(yunet, portrait):
-    assert len(fa.align(cv2.resize(portrait[105:345, 160:370], None, fx=6, fy=6), "sdm", yunet)) == 1
-    wide = np.full((2000, 3000, 3), 128, "u1")
-    wide[900:1100, 1400:1571] = cv2.resize(portrait, (171, 200), interpolation=cv2.INTER_AREA)
-    assert len(fa.align(wide, "sdm", yunet)) == 1
+def test_finds_a_close_up(detector, portrait):
+    assert len(fa.align(cv2.resize(portrait[105:345, 160:370], None, fx=6, fy=6), "sdm", detector)) == 1
 
 
-def test_yunet_finds_the_faces_in_group_photos(yunet, shared):
-    found = 0
-    for listing in (shared / "formats/dlib_xml").glob("*.xml"):
-        for photo in ET.parse(listing).iter("image"):
-            noses = np.array(
-                [face.points[30] for face in fa.align(listing.with_name(photo.get("file")), detector=yunet)]
-            )
-            for box in photo.iter("box"):
-                left, top, width, height = (int(box.get(name)) for name in ("left", "top", "width", "height"))
-                found += np.all((noses > [left, top]) & (noses < [left + width, top + height]), axis=1).any()
-    assert found >= 41
+@pytest.mark.parametrize("side", [82, 100])
+def test_finds_thirty_small_faces_in_twelve_megapixels(detector, portrait, side):
+    """82 px is just over the default `min_face`."""
+    small = cv2.resize(portrait, None, fx=side / 184, fy=side / 184, interpolation=cv2.INTER_AREA)
+    photo, corners = np.full((3000, 4000, 3), 128, "u1"), np.mgrid[0:3500:641, 0:2700:653].reshape(2, -1).T
+    for left, top in corners:
+        photo[top : top + len(small), left : left + small.shape[1]] = small
+    found = np.array([pupils(face.points).mean(0) for face in fa.align(photo, detector=detector)])
+    gaps = np.linalg.norm(found[:, None] - corners - PORTRAIT_PUPILS.mean(0) * side / 184, axis=2)
+    assert gaps.shape == (30, 30) and gaps.min(0).max() < 3
+
+
+@pytest.mark.parametrize("degrees", [45, 90, 180, 230, 270])
+def test_a_turned_faces_points_keep_their_meaning(portrait, degrees):
+    turn, (upright,) = cv2.getRotationMatrix2D((260, 260), -degrees, 1), fa.align(portrait)
+    (face,) = fa.align(cv2.warpAffine(portrait, turn, (520, 520)))
+    assert distance(face.points, upright.points @ turn[:, :2].T + turn[:, 2]) < 2 and face.confidence > 0.5
+    assert abs((face.pose[2] - upright.pose[2] - degrees + 180) % 360 - 180) < 2
+
+
+def test_no_size_of_photo_compiles_the_detector_again(portrait):
+    def compiled():
+        return [each._cache_size() for each in (tiles._propose, tiles._refine, cutouts._predict_jitted)]
+
+    fa.align(portrait)
+    before = compiled()
+    photos = portrait[100:377, 140:400], np.tile(portrait, (2, 3, 1)), portrait[::3, ::3, 1]
+    assert [len(fa.align(photo)) for photo in photos] == [1, 6, 1] and compiled() == before
 
 
 def test_host_cropping_agrees_with_predict_and_never_recompiles(portrait):
@@ -79,11 +93,10 @@ def test_many_photos_keep_their_order_across_batches(portrait):
 
 def test_a_detection_that_is_no_face_is_dropped_but_a_given_box_is_not(portrait, monkeypatch):
     boxes = np.float64([PORTRAIT_BOX, [10, 10, 140, 140], [300, 420, 450, 570]])
-    monkeypatch.setattr(detectors.Haar, "__call__", lambda self, image, min_face: boxes)
-    assert [
-        len(fa.align(portrait, detector="haar", **options))
-        for options in ({}, {"min_confidence": 0}, {"boxes": boxes})
-    ] == [1, 3, 3]
+    found = fa.Detections(boxes, np.zeros(3), np.full(3, 0.7))
+    monkeypatch.setattr(tiles.TiledDetector, "candidates", lambda self, image, min_face: found)
+    options = {}, {"min_confidence": 1}, {"boxes": boxes}
+    assert [len(fa.align(portrait, **each)) for each in options] == [1, 0, 3]
 
 
 def test_hidden_points_are_drawn_in_another_colour():
@@ -96,13 +109,6 @@ def test_hidden_points_are_drawn_in_another_colour():
     )
     picture = fa.draw(np.zeros((20, 40), "u1"), [face])
     assert (tuple(picture[10, 10]), tuple(picture[10, 30])) == (drawing.VISIBLE, drawing.HIDDEN)
-
-
-def test_an_opencv_without_the_cascade_loses_only_haar(monkeypatch, portrait):
-    monkeypatch.delattr(cv2, "CascadeClassifier")
-    with pytest.raises(fa.InputError, match="no Haar cascade"):
-        detectors.Haar()
-    assert fa.align(portrait, "sdm", boxes=[PORTRAIT_BOX])[0].confidence > 0.5
 
 
 class TestFetchingYuNet:
@@ -122,10 +128,10 @@ class TestFetchingYuNet:
         )
         server.requests, server.answering = 0, threading.Event()
         server.answering.set()
-        server.file = tmp_path / "opencv/face_detection_yunet/resolve/main" / yunet_weights.FILE_NAME
+        server.file = tmp_path / "opencv/face_detection_yunet/resolve/main" / yunet_module.FILE_NAME
         server.file.parent.mkdir(parents=True)
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(yunet_weights, "user_cache", lambda: tmp_path / "cache")
+        monkeypatch.setattr(yunet_module, "user_cache", lambda: tmp_path / "cache")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.answering.set()
@@ -134,17 +140,22 @@ class TestFetchingYuNet:
 
     def test_fetches_once_and_mends_a_damaged_copy(self, hub, yunet):
         shutil.copy(yunet, hub.file)
-        cached = yunet_weights.fetch_yunet()
-        assert yunet_weights.fetch_yunet() == cached and hub.requests == 1
+        cached = yunet_module.fetch_yunet()
+        assert yunet_module.fetch_yunet() == cached and hub.requests == 1
         cached.write_bytes(b"damaged")
-        assert yunet_weights.fetch_yunet().read_bytes() == yunet.read_bytes()
+        assert yunet_module.fetch_yunet().read_bytes() == yunet.read_bytes()
 
     def test_refuses_other_bytes(self, hub, tmp_path):
         hub.file.write_bytes(b"not YuNet")
-        assert yunet_weights.fetch_yunet() is None
+        with pytest.raises(fa.InputError, match="not the right file"):
+            yunet_module.fetch_yunet()
         assert not list((tmp_path / "cache").iterdir())
 
-    def test_gives_up_on_a_silent_server_and_does_not_wait_again(self, hub, monkeypatch):
+    def test_gives_up_on_a_silent_server(self, hub, monkeypatch):
         hub.answering.clear()
-        monkeypatch.setattr(yunet_weights, "_PATIENCE_SECONDS", 1)
-        assert [yunet_weights.fetch_yunet(), yunet_weights.fetch_yunet(), hub.requests] == [None, None, 1]
+        monkeypatch.setattr(yunet_module, "_TIMEOUT_SECONDS", 0.3)
+        with pytest.raises(fa.InputError, match=r"can't be fetched .*Timeout"):
+            yunet_module.fetch_yunet()
+
+    def test_the_default_asks_for_nothing(self, hub, scene):
+        assert len(fa.align(scene)) == 1 and hub.requests == 0

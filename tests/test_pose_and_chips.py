@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import facealign_jax as fa
+from facealign_jax.geometry.chips import TEMPLATE
 from facealign_jax.geometry.head_pose import degrees_between, factorise_face
 from facealign_jax.geometry.layouts import IBUG_68
 from facealign_jax.geometry.pose_map import fit_pose_map
-from facealign_jax.photos.chips import TEMPLATE
+from facealign_jax.geometry.schemes import Scheme
 
 
 def seen_from(face, yaw, pitch, roll):
@@ -81,3 +82,29 @@ def test_a_chip_of_fine_stripes_does_not_alias(portrait_points):
 def test_a_chip_needs_the_five_points(portrait):
     with pytest.raises(fa.InputError, match="names the eyes"):
         fa.chip(portrait, np.ones((7, 2)))
+
+
+@pytest.mark.parametrize(
+    ("size", "scale", "shift"), [(112, 1, 0), (224, 2, 0), (128, 1, 8), (256, 2, 16), (512, 4, 32)]
+)
+def test_insightfaces_chips_have_its_scale_and_shift(size, scale, shift, portrait):
+    points, scheme = 2 * TEMPLATE + 50, Scheme(5, eyes=((0,), (1,)), nose_tip=(2,), mouth_corners=(3, 4))
+    transform = fa.chip(portrait, points, size, scheme, "insightface").transform
+    assert_allclose(points @ transform[:, :2].T + transform[:, 2], scale * TEMPLATE + [shift, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "convention"), [(112, "scaled"), (40, "scaled"), (256, "insightface")])
+def test_the_pure_chip_is_the_hosts(size, convention, portrait, portrait_points):
+    warp = jax.jit(lambda image, points: fa.warp_chip(image, points, size, convention=convention))
+    expected = fa.chip(portrait, portrait_points, size, convention=convention).pixels
+    assert np.abs(warp(portrait, portrait_points) - expected).mean() < 2
+
+
+def test_the_pure_chips_gradient_is_its_slope_and_is_0_for_an_empty_slot(scene, portrait_points):
+    smooth, points = cv2.GaussianBlur(scene[..., 1].astype("f4"), (0, 0), 3), portrait_points / 2
+    weights, step = np.linspace(-1, 1, 32), 0.02 * (points - points.mean(0))
+    loss = jax.jit(jax.value_and_grad(lambda shape: (weights**2 @ fa.warp_chip(smooth, shape, 32)).mean()))
+    slope = (loss(points + step)[0] - loss(points - step)[0]) / 2
+    assert abs(slope) > 1 and np.vdot(loss(points)[1], step) == pytest.approx(slope, rel=0.03)
+    value, gradient = loss(0 * points)
+    assert value == 0 and np.all(gradient == 0)

@@ -13,7 +13,7 @@ def jitter(shapes):
 
 @pytest.mark.parametrize("frames", [100, pytest.param(1000, marks=pytest.mark.slow)])
 def test_a_still_face_is_steady_and_does_not_drift(scene, frames):
-    rng, tracker = np.random.default_rng(0), fa.Tracker(detector="haar")
+    rng, tracker = np.random.default_rng(0), fa.Tracker()
     noisy = [
         (scene[..., 1] + rng.normal(0, 5, scene.shape[:2])).clip(0, 255).astype("u1") for _ in range(frames)
     ]
@@ -34,7 +34,7 @@ def test_smoothing_lags_by_under_a_hundredth_of_the_face(speed, portrait_points)
 
 
 def test_a_face_is_followed_dropped_and_found_again_under_its_number(scene):
-    tracker, both = fa.Tracker(detector="haar"), np.hstack([scene, scene])
+    tracker, both = fa.Tracker(), np.hstack([scene, scene])
     alone = np.hstack([scene, 0 * scene])
     frames = (
         [alone] * 2 + [0 * both] * 3 + [np.roll(alone, 4 * step, axis=1) for step in range(4)] + [both] * 3
@@ -46,8 +46,16 @@ def test_a_face_is_followed_dropped_and_found_again_under_its_number(scene):
     assert distance(seen[8][0].points - np.array([12, 0]), seen[0][0].points) < 1
 
 
-def test_two_heads_give_two_tracks_through_every_frame(cli, shared, yunet):
-    status, out, _ = cli("predict", shared / "video/two_faces.mp4", "--detector", yunet)
+def test_a_track_follows_a_head_through_a_full_turn(scene):
+    tracker, (upright,) = fa.Tracker(), fa.align(scene)
+    for degrees in range(0, 361, 10):
+        turn = cv2.getRotationMatrix2D((130, 115), degrees, 1)
+        (face,) = tracker(cv2.warpAffine(scene, turn, (260, 230)))
+        assert face.track == 0 and distance(face.points, upright.points @ turn[:, :2].T + turn[:, 2]) < 2
+
+
+def test_two_heads_give_two_tracks_through_every_frame(cli, shared, detector):
+    status, out, _ = cli("predict", shared / "video/two_faces.mp4", "--detector", detector)
     assert status == 0
     assert [(row["frame"], row["track"]) for row in rows(out)] == [(f, t) for f in range(56) for t in (0, 1)]
 
@@ -66,8 +74,8 @@ def clutter(seed, width=256):
     return cv2.resize(np.random.default_rng(seed).integers(0, 256, (14, width // 16, 3), "u1"), (width, 220))
 
 
-def numbers(frames, detector="haar"):
-    tracker = fa.Tracker(detector=detector)
+def numbers(frames):
+    tracker = fa.Tracker()
     return [[face.track for face in tracker(frame)] for frame in frames]
 
 
@@ -98,7 +106,7 @@ def test_someone_else_in_the_same_place_gets_a_new_number(scene, absence):
 
 @pytest.mark.parametrize("front", [0, 1])
 def test_twins_keep_their_numbers_through_a_crossing(scene, front):
-    tracker, room = fa.Tracker(detector="haar"), np.full((220, 520, 3), 110, "u1")
+    tracker, room = fa.Tracker(), np.full((220, 520, 3), 110, "u1")
     seen = [
         tracker(with_heads(room, *[(scene, x), (scene, 520 - x)][:: 1 if front else -1]))
         for x in np.linspace(90, 430, 36)
@@ -116,6 +124,5 @@ def test_the_real_cut_and_crossing(shared, detector):
 
     cut = left_to_right("cut.mp4")
     assert all(cut[:10]) and set().union(*cut[:10]).isdisjoint(set().union(*cut[10:]))
-    if detector != "haar":  # which doesn't find the second woman
-        crossing = left_to_right("crossing.mp4")
-        assert all(cut) and len(crossing[0]) == 2 and crossing[-1] == crossing[0][::-1]
+    crossing = left_to_right("crossing.mp4")
+    assert all(cut) and len(crossing[0]) == 2 and crossing[-1] == crossing[0][::-1]

@@ -254,7 +254,7 @@ def test_a_face_without_occlusion_labels_is_judged_only_if_no_face_has_any(sampl
 @pytest.mark.parametrize("variant", ["", ":paper", ":smoke"])
 @pytest.mark.parametrize("name", named_configs())
 def test_named_configs_are_valid_and_load_by_path_too(name, variant):
-    if name.startswith("learned") and variant == ":paper":
+    if name.startswith(("learned", "detector")) and variant == ":paper":
         with pytest.raises(fa.InputError, match="no variant"):
             load_config(name + variant)
         return

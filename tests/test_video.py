@@ -152,14 +152,14 @@ def test_a_drawing_keeps_the_timing_the_sound_and_the_pixels_shape(cli, scene, t
 
 
 def test_a_drawing_shows_the_track_number(scene):
-    (face,) = fa.align(scene, "sdm", "haar")
+    (face,) = fa.align(scene, "sdm")
     plain, one, two = (fa.draw(scene, [fa.Face(**vars(face) | {"track": track})]) for track in (None, 1, 2))
     assert (plain != one).any() and (one != two).any()
 
 
 def test_the_csv_has_named_columns_and_training_reads_it(cli, scene, tmp_path):
     path = write_video(tmp_path / "a.mp4", drifting(scene, 12))
-    command = ("predict", path, "--detector=haar", "--every=3", "--start=0.08")
+    command = ("predict", path, "--every=3", "--start=0.08")
     lines = rows(cli(*command)[1])
     assert cli(*command, "--out", tmp_path / "faces.csv")[0] == 0
     with (tmp_path / "faces.csv").open(newline="") as file:
@@ -190,7 +190,7 @@ def test_the_openings_mirror_one_another(size):
     ("name", "status", "frames"),
     [("bad_packet.mp4", 1, 55), ("trimmed.mp4", 0, 31), ("long_sound.mkv", 0, 56), ("camcorder.MTS", 0, 56)],
 )
-def test_the_videos_that_went_wrong(name, status, frames, cli, shared, yunet, tmp_path):
-    result = cli("predict", shared / "hard_inputs/videos" / name, "--detector", yunet, "--draw", tmp_path)
+def test_the_videos_that_went_wrong(name, status, frames, cli, shared, tmp_path):
+    result = cli("predict", shared / "hard_inputs/videos" / name, "--draw", tmp_path)
     assert (result[0], len(rows(result[1])), len(result[2])) == (status, 2 * frames, status)
     assert len(list(fa.read_video(*tmp_path.iterdir()))) == frames

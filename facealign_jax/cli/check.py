@@ -13,7 +13,8 @@ from absl import flags
 
 from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.errors import InputError, attempt
-from facealign_jax.model_files import bundled_names, load_aligner
+from facealign_jax.methods.model import Model
+from facealign_jax.model_files import DETECTOR, bundled_names, load
 from facealign_jax.platforms import as_accelerator, is_accelerator
 from facealign_jax.reports.hardware import check_prediction, check_training, make_portraits, predict_on_cpu
 from facealign_jax.training.hosts import choose_platform, require_platform
@@ -21,7 +22,9 @@ from facealign_jax.training.hosts import choose_platform, require_platform
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
 flags.DEFINE_enum("platform", None, ["gpu", "tpu", "cpu"], "Fail unless JAX runs on this.", FLAGS)
-flags.DEFINE_list("models", bundled_names(), "Bundled names or model files to compare and time.", FLAGS)
+flags.DEFINE_list(
+    "models", [*bundled_names(), DETECTOR], "Bundled names or model files to compare and time.", FLAGS
+)
 flags.DEFINE_list("methods", ["sdm", "srd", "osrd", "cfss", "learned"], "The methods to train.", FLAGS)
 flags.DEFINE_integer("batch", None, "Faces in a batch. Default: 256, and 8 on a CPU.", 8, 4096, FLAGS)
 
@@ -34,11 +37,12 @@ def run(arguments: list[str]) -> int:
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
         require_platform(FLAGS.platform)
-    models = {name: load_aligner(name) for name in FLAGS.models}
+    aligner, loaded = load("learned_fast"), {name: load(name) for name in FLAGS.models}
+    models = {name: model if isinstance(model, Model) else (aligner, model) for name, model in loaded.items()}
     batch = FLAGS.batch or (256 if is_accelerator() else 8)
     logging.getLogger("facealign_jax").handlers[0].setLevel(logging.WARNING)
     print(f"JAX {jax.__version__} on {jax.device_count()} x {jax.devices()[0].device_kind}")
-    faces, verdicts = make_portraits(load_aligner("learned_fast")), []
+    faces, verdicts = make_portraits(aligner), []
     expected = {name: predict_on_cpu(model, faces) for name, model in models.items()}
 
     def report(name: str, figures: str, passed: bool) -> None:

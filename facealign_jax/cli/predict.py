@@ -28,9 +28,9 @@ from facealign_jax.jobs.rows import Csv, JsonLines
 from facealign_jax.jobs.run import Run
 from facealign_jax.jobs.writer import Writer
 from facealign_jax.methods.detector.detection import MIN_FACE
-from facealign_jax.methods.model import Model
 from facealign_jax.model_files import load_aligner
 from facealign_jax.photos.detectors import load_detector
+from facealign_jax.photos.tiles import TiledDetector
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
@@ -74,12 +74,12 @@ def run(arguments: list[str]) -> int:
     if options.crops:
         five_points(model.scheme)
         chip_template(options.crop_size, options.crop_convention)
-    if paths:
-        load_detector(options.detector)
+    detector = load_detector(options.detector) if paths else None
 
     has_frames = any(each.kind != "photo" or each.still.frame is not None for each in inputs)
     row_format = Csv(out, model.scheme, has_frames) if out and out.suffix.lower() == ".csv" else JsonLines()
-    command = repr((os.getcwd(), paths, FLAGS.boxes, options, row_format.header, _digest(model)))
+    weights = _digest((model, detector.weights if isinstance(detector, TiledDetector) else None))
+    command = repr((os.getcwd(), paths, FLAGS.boxes, options, row_format.header, weights))
     with (
         exiting_on_signals() as check_signals,
         opening(out, row_format.header, command, [each.identity() for each in inputs]) as destination,
@@ -90,5 +90,7 @@ def run(arguments: list[str]) -> int:
     return int(bool(writer.errors))
 
 
-def _digest(model: Model) -> str:
-    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(model))).hexdigest()
+def _digest(models: Any) -> str:
+    return hashlib.sha256(
+        b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(models))
+    ).hexdigest()

@@ -22,7 +22,7 @@ flags.DEFINE_enum("only", None, ["cfss", "srd", "bioid"], "One paper's experimen
 flags.DEFINE_integer("seeds", 3, "How often the models of the main claims are trained.", 1, 100, FLAGS)
 flags.DEFINE_string("merl_rav", None, "MERL-RAV's training faces. Default: merl_rav beside the data.", FLAGS)
 flags.DEFINE_string("aflw2000", None, "Its test faces. Default: aflw2000/test beside the data.", FLAGS)
-flags.DEFINE_string("detector", "yunet", "For BioID: yunet, default, or a detector's file.", FLAGS)
+flags.DEFINE_string("detector", "default", "For BioID: default, yunet, or a detector's file.", FLAGS)
 
 
 def run(arguments: list[str]) -> int:

@@ -73,8 +73,8 @@ class Run:
                 self._writer.note(f"{photo.lines[index]}: {result}" if photo.boxes else str(result))
             else:
                 faces[photo.numbers[index] if photo.boxes else index] = result
-        pixels = functools.cache(lambda: photo.still.read(colour=True))
-        self._writer.faces(photo.still, faces, pixels)
+        pixels = functools.partial(photo.still.read, colour=True)
+        self._writer.faces(photo.still, faces, functools.cache(pixels))
         *earlier, last = self._by_picture[photo.still]
         if self._options.draw and photo is last:
             self._writer.drawing(photo.still, [*self._again(earlier), *faces.values()], pixels)

@@ -18,7 +18,7 @@ from PIL import ExifTags, Image
 
 from facealign_jax.errors import InputError
 from facealign_jax.files import visible_files
-from facealign_jax.media.pixels import as_grey_or_rgb, to_grey
+from facealign_jax.media.pixels import as_grey_or_rgb, in_strips, to_grey, to_rgb
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | IO[bytes] | Image.Image
 
@@ -28,6 +28,7 @@ IMAGE_SUFFIXES = (
     *(".tif", ".tiff", ".bmp", ".tga", ".pbm", ".pgm", ".ppm", ".pnm"),
 )
 MAX_PIXELS = 170_000_000
+_HUGE_PIXELS = 64_000_000
 
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 # In other formats, further images are previews, depth maps or layers.
@@ -55,7 +56,20 @@ def read_image(source: ImageSource, colour: bool = False, page: int | None = Non
                 image.seek(page)
             elif len(pages := _page_numbers(image)) > 1:
                 log.warning("%s: only the first of its %d pages is read", _name(source), len(pages))
-        return _as_shown(image, colour)
+        pixels, orientation = _decoded(image), _turn_left_to_do(image)
+    # Each copy is let go before the next is made, which bounds the memory of the largest photos.
+    del image
+    pixels = as_grey_or_rgb(pixels)
+    return _as_shown(pixels, orientation, colour)
+
+
+def is_huge(path: Path) -> bool:
+    """Whether the file has so many pixels that no other should be decoded beside it. A bad file has not."""
+    with contextlib.suppress(InputError):
+        if os.path.isfile(path):  # a pipe can be read only once
+            with _opened(path) as image:
+                return image.width * image.height > _HUGE_PIXELS
+    return False
 
 
 def page_numbers(path: Path) -> list[int]:
@@ -69,7 +83,7 @@ def read_pages(path: Path) -> Iterator[tuple[int, np.ndarray]]:
     with _opened(path) as image:
         for page in _page_numbers(image):
             image.seek(page)
-            yield page, _as_shown(image, colour=True)
+            yield page, _as_shown(as_grey_or_rgb(_decoded(image)), _turn_left_to_do(image), colour=True)
 
 
 def stored_geometry(path: Path) -> tuple[int, tuple[int, int]]:
@@ -162,16 +176,16 @@ def _page_numbers(image: Image.Image) -> list[int]:
     return pages
 
 
-def _as_shown(image: Image.Image, colour: bool) -> np.ndarray:
-    """The pixels in 8 bits, laid on a background if they have alpha, and turned by their orientation."""
-    pixels = as_grey_or_rgb(_decoded(image))
-    if image.format != "TIFF":  # which its decoders turn
-        # Only the tag is read. `ImageOps.exif_transpose` rewrites all the others, and fails on an odd one.
-        mirrored, turns = ORIENTATIONS[_orientation(image)]
-        pixels = np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, -turns))
-    if not colour:
-        return to_grey(pixels)
-    return pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+def _as_shown(pixels: np.ndarray, orientation: int, colour: bool) -> np.ndarray:
+    mirrored, turns = ORIENTATIONS[orientation]
+    pixels = np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirrored else pixels, -turns))
+    return to_rgb(pixels) if colour else to_grey(pixels)
+
+
+def _turn_left_to_do(image: Image.Image) -> int:
+    """Gives the orientation of the decoded pixels. A TIFF's decoders have turned them already."""
+    # Only the tag is read. `ImageOps.exif_transpose` rewrites all the others, and fails on an odd one.
+    return 1 if image.format == "TIFF" else _orientation(image)
 
 
 def _decoded(image: Image.Image) -> np.ndarray:
@@ -183,11 +197,17 @@ def _decoded(image: Image.Image) -> np.ndarray:
         decoded, pages = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, None, (page, page + 1))
         if not decoded:
             raise OSError("it is truncated or damaged")
-        return pages[0][..., [2, 1, 0, 3][: pages[0].shape[2]]]
-    if image.mode in _DEEP_MODES:
-        return np.asarray(image)
+        return cv2.cvtColor(
+            bgr := pages[0], cv2.COLOR_BGR2RGB if bgr.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, bgr
+        )
+    image.load()  # which may turn a TIFF, and so change its size
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
-    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+    def convert(rows: slice) -> np.ndarray:
+        strip = image.crop((0, rows.start, image.width, rows.stop))
+        return np.asarray(strip if image.mode in (mode, *_DEEP_MODES) else strip.convert(mode))
+
+    return in_strips(convert, (image.height, image.width))
 
 
 def _has_deep_colour(image: Image.Image) -> bool:

@@ -1,6 +1,7 @@
 """Converting pixels of any depth, with or without alpha, to 8-bit grey or RGB."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ _SAMPLED_PIXELS = 500_000
 # A value is an outlier if it is over twice what all but this share of the image stays under.
 _OUTLIER_SHARE = 0.001
 _NEARLY_WHITE = 240
+_STRIP_PIXELS = 2_000_000
 
 
 def as_grey_or_rgb(image: np.ndarray) -> np.ndarray:
@@ -34,16 +36,33 @@ def to_8_bits(image: np.ndarray) -> np.ndarray:
     """Stretches any other type so that its range, without hot and dead pixels, becomes 0 to 255."""
     if image.dtype == np.uint8:
         return image
-    values = np.nan_to_num(image.astype(np.float32), copy=False, posinf=0, neginf=0)
-    step = math.ceil(math.sqrt(values.shape[0] * values.shape[1] / _SAMPLED_PIXELS))
-    despeckled = cv2.medianBlur(np.ascontiguousarray(values[::step, ::step]), 3)
+    step = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _SAMPLED_PIXELS))
+    despeckled = cv2.medianBlur(_finite(image[::step, ::step]), 3)
     low, high = np.quantile(despeckled, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])
-    reach = 2 * max(-low, high) or np.inf
-    usual = (-reach <= values) & (values <= reach)
-    black, white = values.min(where=usual, initial=0), values.max(where=usual, initial=0)
-    values -= black
-    values *= 255 / ((white - black) or 1)
-    return values.clip(0, 255, out=values).round().astype(np.uint8)
+    reach, black, white = 2 * max(-low, high) or np.inf, 0, 0
+    for rows in _strips(image.shape):
+        values = _finite(image[rows])
+        usual = np.abs(values) <= reach
+        black, white = values.min(where=usual, initial=black), values.max(where=usual, initial=white)
+
+    def stretch(rows: slice) -> np.ndarray:
+        values = (_finite(image[rows]) - black) * (255 / ((white - black) or 1))
+        return values.clip(0, 255).round().astype(np.uint8)
+
+    return in_strips(stretch, image.shape)
+
+
+def in_strips(convert: Callable[[slice], np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Stacks what `convert` gives for strips of an image's rows, so that its temporary copies stay small."""
+    first, *others = _strips(shape)
+    top = convert(first)
+    if not others:
+        return top
+    whole = np.empty((shape[0], *top.shape[1:]), top.dtype)
+    whole[first] = top
+    for rows in others:
+        whole[rows] = convert(rows)
+    return whole
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:
@@ -69,7 +88,20 @@ def _composite(colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     """Lays RGB over white, or over black if it is all white itself."""
     if alpha.min() == 255:
         return colours
-    shown = cv2.multiply(colours, cv2.merge([alpha] * 3), scale=1 / 255)
-    if min(cv2.mean(colours, alpha)[:3]) > _NEARLY_WHITE:
-        return shown
-    return cv2.add(shown, cv2.merge([255 - alpha] * 3))
+    step = math.ceil(math.sqrt(alpha.size / _STRIP_PIXELS))
+    is_white = min(cv2.mean(colours[::step, ::step], alpha[::step, ::step])[:3]) > _NEARLY_WHITE
+
+    def lay(rows: slice) -> np.ndarray:
+        shown = cv2.multiply(colours[rows], cv2.merge([alpha[rows]] * 3), scale=1 / 255)
+        return shown if is_white else cv2.add(shown, cv2.merge([255 - alpha[rows]] * 3))
+
+    return in_strips(lay, alpha.shape)
+
+
+def _strips(shape: tuple[int, ...]) -> list[slice]:
+    height = math.ceil(_STRIP_PIXELS / shape[1])
+    return [slice(top, min(top + height, shape[0])) for top in range(0, shape[0], height)]
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values.astype(np.float32, order="C"), copy=False, posinf=0, neginf=0)

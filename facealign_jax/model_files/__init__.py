@@ -27,7 +27,7 @@ def load(model: Literal["detector"] | Detector) -> Detector: ...  # type: ignore
 @overload
 def load(model: Model | PathLike = "default") -> Model: ...
 def load(model: Model | Detector | PathLike = "default") -> Model | Detector:
-    """Loads `"default"` (the most accurate), `"detector"`, another bundled name, or a file. A model passes through."""
+    """Loads `"default"`, `"detector"`, another bundled name, or a file. A model passes through."""
     if isinstance(model, Model | Detector):
         return model
     name = _DEFAULT if model == "default" else model

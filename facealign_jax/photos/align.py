@@ -1,13 +1,17 @@
 """From a photo to its faces."""
 
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 from jaxtyping import ArrayLike
 
 from facealign_jax.datasets.boxes import check_box_in_image, checked_box
 from facealign_jax.errors import InputError, attempt, raise_first
+from facealign_jax.media.images import is_huge
 from facealign_jax.media.stills import Photo, Still, as_image
 from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model
@@ -73,7 +77,14 @@ def align_by_face(
     """As `align_many`, but the error of a bad box takes the place of its face alone."""
     finder = load_detector(detector) if boxes is None else None
     jobs = ((photo, None) for photo in photos) if boxes is None else zip(photos, boxes, strict=True)
-    by_photo, ahead = itertools.tee(map_ahead(lambda job: attempt(_cut_faces, *job, finder, min_face), jobs))
+
+    def prepare(job: tuple[Photo, Boxes | None]) -> Any:
+        """Cuts out a photo's faces on a thread, or leaves a huge file to the reader, who takes one at a time."""
+        cut = functools.partial(attempt, _cut_faces, *job, finder, min_face)
+        source = job[0].path if isinstance(job[0], Still) else job[0]
+        return cut if isinstance(source, str | os.PathLike) and is_huge(Path(source)) else cut()
+
+    by_photo, ahead = itertools.tee(each() if callable(each) else each for each in map_ahead(prepare, jobs))
     cutouts = (
         each for found in ahead if isinstance(found, list) for each in found if isinstance(each, Cutout)
     )

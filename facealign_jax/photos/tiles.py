@@ -1,5 +1,6 @@
 """The built-in detector on the host. It reads tiles and crops of one size, so no photo's size recompiles."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
@@ -10,9 +11,10 @@ from jaxtyping import Array
 
 from facealign_jax.media.pixels import shrink, to_rgb
 from facealign_jax.methods.detector.detection import (
+    LEAST_EVIDENCE,
     MIN_FACE_PX,
-    MIN_PROPOSAL,
-    MIN_SCORE,
+    PROPOSAL_WEIGHT,
+    REFINEMENTS,
     Detections,
     Detector,
     is_face,
@@ -22,51 +24,46 @@ from facealign_jax.methods.detector.pyramid import Pyramid, worth_refining
 
 # Tiles overlap by two margins, so that each face has its surroundings in one of them.
 _TILE_PX, _MARGIN_PX = 272, 16
-_CROPS_AT_ONCE = 4
 
 
+@dataclasses.dataclass(frozen=True)
 class TiledDetector:
     """Finds what `detect` does, in an image of any size and with any number of faces."""
 
-    def __init__(self, detector: Detector) -> None:
-        self._detector = detector
+    weights: Detector
 
     def candidates(self, image: np.ndarray, min_face: float) -> Detections:
         shrunk = shrink(image, MIN_FACE_PX / min_face)
         pyramid = Pyramid.of(*shrunk.shape[:2])
         atlas = _atlas(pyramid, shrunk)
-        regions, logits, levels = map(np.concatenate, zip(*self._propose(atlas, pyramid), strict=True))
-        regions, scores = self._refine(atlas, regions, logits)
+        regions, evidence, levels = map(np.concatenate, zip(*self._propose(atlas, pyramid), strict=True))
+        for _ in range(REFINEMENTS):
+            for index, region in enumerate(regions):
+                crop = _upright_crop(atlas, region)
+                regions[index], evidence[index] = _refine(self.weights, crop, region, evidence[index])
+            regions, evidence, levels = (
+                each[evidence > LEAST_EVIDENCE] for each in (regions, evidence, levels)
+            )
         regions = pyramid.to_image(regions, levels)
         scales = np.divide(image.shape[1::-1], shrunk.shape[1::-1])
         regions[:, :2], regions[:, 2] = (regions[:, :2] + 0.5) * scales - 0.5, regions[:, 2] * scales.mean()
-        return Detections.of(regions[scores >= MIN_SCORE], scores[scores >= MIN_SCORE])
+        return Detections.of(regions, evidence)
 
     def is_face(self, score: float, confidence: float) -> bool:
         return is_face(score, confidence)
 
     def _propose(self, atlas: np.ndarray, pyramid: Pyramid) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yields each tile's regions in the atlas, their logits and their levels."""
+        """Yields each tile's regions in the atlas, their evidence and their levels."""
         cell_levels = pyramid.cell_levels()
         for (top, rows), (left, columns) in itertools.product(*map(_tiling, atlas.shape[:2])):
             part = atlas[top : top + _TILE_PX, left : left + _TILE_PX]
             tile = cv2.copyMakeBorder(
                 part, 0, _TILE_PX - len(part), 0, _TILE_PX - part.shape[1], cv2.BORDER_CONSTANT
             )
-            regions, logits = (np.asarray(each)[rows, columns] for each in _propose(self._detector, tile))
+            regions, evidence = (np.asarray(each)[rows, columns] for each in _propose(self.weights, tile))
             levels = cell_levels[top // CELL_PX :, left // CELL_PX :][rows, columns]
-            chosen = (logits > MIN_PROPOSAL) & worth_refining(regions, levels)
-            yield regions[chosen] + np.array([left, top, 0, 0], np.float32), logits[chosen], levels[chosen]
-
-    def _refine(
-        self, atlas: np.ndarray, regions: np.ndarray, logits: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        refined, scores = np.empty_like(regions), np.empty_like(logits)
-        for first in range(0, len(regions), _CROPS_AT_ONCE):
-            rows = np.arange(first, first + _CROPS_AT_ONCE).clip(max=len(regions) - 1)
-            crops = np.stack([_upright_crop(atlas, region) for region in regions[rows]])
-            refined[rows], scores[rows] = _refine(self._detector, crops, regions[rows], logits[rows])
-        return refined, scores
+            chosen = (evidence > LEAST_EVIDENCE) & worth_refining(regions, levels)
+            yield regions[chosen] + np.array([left, top, 0, 0], np.float32), evidence[chosen], levels[chosen]
 
 
 def _atlas(pyramid: Pyramid, image: np.ndarray) -> np.ndarray:
@@ -100,7 +97,7 @@ def _upright_crop(atlas: np.ndarray, region: np.ndarray) -> np.ndarray:
 @jax.jit
 def _propose(detector: Detector, tile: Array) -> tuple[Array, Array]:
     proposals = detector.proposal(tile)
-    return proposals.regions(), proposals.peaks()
+    return proposals.regions(), PROPOSAL_WEIGHT * proposals.peaks()
 
 
-_refine = jax.jit(jax.vmap(Detector.refine, (None, 0, 0, 0)))
+_refine = jax.jit(Detector.refine)

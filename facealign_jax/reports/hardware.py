@@ -9,6 +9,7 @@ import numpy as np
 
 from facealign_jax.datasets.dataset import Dataset
 from facealign_jax.media.images import read_image
+from facealign_jax.methods.detector.detection import Detector, detect_and_predict
 from facealign_jax.methods.model import Model, Prediction, predict
 from facealign_jax.reports.scores import evaluate
 from facealign_jax.reports.speed import timed
@@ -17,6 +18,9 @@ from facealign_jax.training.run import train
 _BOX = np.array([172, 150, 355, 335], np.float32)
 _SIDE_PX = 200
 _TRAINING_FACES, _TEST_FACES = 48, 8
+
+# An aligner, or an aligner with the detector that gives it its boxes.
+Checked = Model | tuple[Model, Detector]
 
 
 class Portraits(NamedTuple):
@@ -39,13 +43,13 @@ def make_portraits(labeller: Model) -> Portraits:
     return Portraits(*map(np.stack, zip(*rows, strict=True)))
 
 
-def predict_on_cpu(model: Model, faces: Portraits) -> Prediction:
+def predict_on_cpu(model: Checked, faces: Portraits) -> Prediction:
     with jax.default_device(cpu := jax.devices("cpu")[0]):
         return _predict_all(jax.device_put(model, cpu), faces.images[:_TEST_FACES], faces.boxes[:_TEST_FACES])
 
 
 def check_prediction(
-    model: Model, faces: Portraits, expected: Prediction, batch: int
+    model: Checked, faces: Portraits, expected: Prediction, batch: int
 ) -> tuple[float, float, float]:
     """Measures the largest mean distance in pixels and change in confidence, and the faces a second."""
     rows = np.arange(max(batch, _TEST_FACES)) % _TEST_FACES
@@ -66,8 +70,14 @@ def check_training(method: str, faces: Portraits) -> tuple[float, float]:
     return seconds, evaluate(model, test)["nme"]
 
 
-def _predict_all(model: Model, images: np.ndarray, boxes: np.ndarray) -> Prediction:
+def _predict_all(model: Checked, images: np.ndarray, boxes: np.ndarray) -> Prediction:
     return jax.device_get(_predict_batch(model, images, boxes))
 
 
-_predict_batch = jax.jit(jax.vmap(predict, (None, 0, 0)))
+def _predict(model: Checked, image: jax.Array, box: jax.Array) -> Prediction:
+    if isinstance(model, Model):
+        return predict(model, image, box)
+    return jax.tree.map(lambda slots: slots[0], detect_and_predict(*model, image, max_faces=1))
+
+
+_predict_batch = jax.jit(jax.vmap(_predict, (None, 0, 0)))

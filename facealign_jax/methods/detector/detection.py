@@ -23,8 +23,11 @@ from facealign_jax.pytrees import record, static
 MIN_FACE = 0.02
 # A photo is shrunk no further than leaves the smallest face this many pixels.
 MIN_FACE_PX = 16
-# The logit that a proposal needs to be refined, and the score that it then needs to be aligned.
-MIN_PROPOSAL, MIN_SCORE = -1.5, 0.3
+# A candidate's evidence is the logit of its score, to which its proposal and each refinement add their own.
+# It is dropped as soon as that falls under the least.
+PROPOSAL_WEIGHT, _REFINEMENT_WEIGHT, REFINEMENTS, LEAST_EVIDENCE = 1.5, 0.25, 2, -2.0
+# The odds that a face needs, by its score and the square root of its confidence's odds together.
+_LEAST_ODDS = 1.0
 
 
 @record
@@ -50,10 +53,12 @@ class Detector:
         """The config that the detector was trained with."""
         return json.loads(self.config_json)
 
-    def refine(self, crop: Pixels, region: Region, proposal_logit: Scalar) -> tuple[Region, Scalar]:
-        """Gives a proposal's corrected region, and its score."""
-        logit, offset = self.refinement(crop)
-        return moved(region, offset), jax.nn.sigmoid(logit)
+    def refine(self, crop: Pixels, region: Region, evidence: Scalar) -> tuple[Region, Scalar]:
+        """Reads a region's crop at each quarter turn, and moves it to the likeliest face. Adds to its evidence."""
+        logits, offsets = jax.vmap(self.refinement)(jnp.stack([jnp.rot90(crop, turns) for turns in range(4)]))
+        turns = logits.argmax()
+        region = moved(region.at[3].add(turns * np.float32(np.pi / 2)), offsets[turns])
+        return region, evidence + _REFINEMENT_WEIGHT * logits.max()
 
     def __repr__(self) -> str:
         return "Detector()"
@@ -73,10 +78,11 @@ class Detections(NamedTuple):
     scores: Float[Array | np.ndarray, " faces"]
 
     @classmethod
-    def of(cls, regions: Any, scores: Any) -> "Detections":
+    def of(cls, regions: Any, evidence: Any) -> "Detections":
         """Converts NumPy or JAX arrays."""
-        degrees = regions.__array_namespace__().degrees(regions[:, 3])
-        return cls(upright_boxes(regions), (degrees + 180) % 360 - 180, scores)
+        numpy = regions.__array_namespace__()
+        rolls = (numpy.degrees(regions[:, 3]) + 180) % 360 - 180
+        return cls(upright_boxes(regions), rolls, 1 / (1 + numpy.exp(-evidence)))
 
 
 jax.export.register_namedtuple_serialization(Detections, serialized_name="facealign_jax.Detections")
@@ -119,7 +125,7 @@ def detect_and_predict(
 
 def is_face(score: Any, confidence: Any) -> Any:
     """Weighs a detection's score with its alignment's confidence, for NumPy or JAX arrays."""
-    return score * (confidence + 1e-3) ** 0.5 > (1 - score) * 1.0
+    return score * ((confidence + 1e-4) / (1.01 - confidence)) ** 0.5 > _LEAST_ODDS * (1 - score)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -128,30 +134,36 @@ def _detect(max_faces: int, min_face: float, detector: Detector, image: Array) -
 
     @auto_sharded
     def search(detector: Detector, image: Array) -> Detections:
-        regions, scores = _candidates(detector, _as_rgb(image, shrink), 4 * max_faces + 12)
+        regions, evidence = _candidates(detector, _as_rgb(image, shrink), 4 * max_faces + 12)
         regions = regions.at[:, :3].multiply(shrink).at[:, :2].add((shrink - 1) / 2)
-        scores, order = jax.lax.top_k(scores, len(scores))
+        evidence, order = jax.lax.top_k(evidence, len(evidence))
         boxes = upright_boxes(regions[order])
         # Each is compared with all better ones at once (Bolya et al., 2019), which needs no loop.
         is_duplicate = jnp.tril(jax.vmap(on_same_face, (None, 0))(boxes, boxes), -1).any(1)
-        scores, best = jax.lax.top_k(jnp.where(is_duplicate | (scores < MIN_SCORE), 0, scores), max_faces)
-        return Detections.of(jnp.where(scores[:, None] > 0, regions[order[best]], 0), scores)
+        evidence, best = jax.lax.top_k(jnp.where(is_duplicate, -jnp.inf, evidence), max_faces)
+        return Detections.of(jnp.where(evidence[:, None] > -jnp.inf, regions[order[best]], 0), evidence)
 
     return search(detector, image)
 
 
 def _candidates(detector: Detector, image: Pixels, count: int) -> tuple[Array, Array]:
-    """Refines the strongest proposals, and gives their regions in the image and their scores."""
+    """Refines the strongest proposals, and gives their regions in the image, and their evidence or −∞."""
     pyramid = Pyramid.of(*image.shape[:2])
     atlas, levels = pyramid.atlas(image), jnp.asarray(pyramid.cell_levels())
     proposals = detector.proposal(atlas)
     peaks = jnp.where(worth_refining(proposals.squares, levels), proposals.peaks(), -jnp.inf)
     logits, cells = jax.lax.top_k(jnp.pad(peaks.ravel(), (0, count), constant_values=-jnp.inf), count)
     cells = jnp.minimum(cells, peaks.size - 1)
-    regions = proposals.regions().reshape(-1, 4)[cells]
-    crops = jax.vmap(upright_crop, (None, 0))(atlas, regions)
-    regions, scores = jax.vmap(detector.refine)(crops, regions, logits)
-    return pyramid.to_image(regions, levels.ravel()[cells]), jnp.where(logits > MIN_PROPOSAL, scores, 0)
+    regions, evidence = proposals.regions().reshape(-1, 4)[cells], _surviving(PROPOSAL_WEIGHT * logits)
+    for _ in range(REFINEMENTS):
+        crops = jax.vmap(upright_crop, (None, 0))(atlas, regions)
+        regions, evidence = jax.vmap(detector.refine)(crops, regions, evidence)
+        evidence = _surviving(evidence)
+    return pyramid.to_image(regions, levels.ravel()[cells]), evidence
+
+
+def _surviving(evidence: Array) -> Array:
+    return jnp.where(evidence > LEAST_EVIDENCE, evidence, -jnp.inf)
 
 
 def _as_rgb(image: Array, shrink: int) -> Pixels:

@@ -1,4 +1,4 @@
-"""An image pyramid laid out as one picture, the *atlas*, so that one pass of a network finds faces of all sizes."""
+"""An image pyramid laid out as one picture, the *atlas*, so that one pass finds faces of all sizes."""
 
 from typing import Any, NamedTuple
 
