@@ -87,7 +87,9 @@ def test_300w_and_profiles(predict, check, shared):
     faces = read_faces(shared / "300w", "test")
     views = dict(line.split(",")[:2] for line in (shared / "aflw2000/test/pose.csv").read_text().splitlines())
     profiles = [
-        face for face in read_faces(shared / "aflw2000/test", "test") if views[face.name] == "profile"
+        face
+        for face in read_faces(shared / "aflw2000/test", "test")
+        if views[f"images/{face.still.path.name}"] == "profile"
     ]
     found = predict(*(face.still.path for face in faces + profiles))
     check("300-W's common", percent_found([face for face in faces if "ibug" not in face.name], found), 0.2)

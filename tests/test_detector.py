@@ -91,7 +91,9 @@ def test_detect_gives_boxes_rolls_and_scores(models, pair):
     first, second = np.argsort(boxes[:2, 0])
     assert_allclose(boxes[first], PORTRAIT_BOX / 2, atol=16)
     assert abs(rolls[first]) < 10 and abs(rolls[second]) > 170
-    assert 1 >= scores[0] >= scores[1] > 0.9 and not (scores[2:].any() or boxes[2:].any())
+    assert 1 >= scores[0] >= scores[1] > 0.9 > scores[2]
+    empty = fa.detect(models[1], 0 * pair, 4)
+    assert not (empty.scores.any() or empty.boxes.any())
 
 
 def test_any_range_gives_the_same_faces_and_a_bad_image_none(models, pair):

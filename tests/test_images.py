@@ -13,7 +13,7 @@ import pillow_heif
 import pytest
 from helpers import PORTRAIT, PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils, rows
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import ExifTags, Image
 
 import facealign_jax as fa
 from facealign_jax import InputError

@@ -104,7 +104,7 @@ def test_the_pure_chips_gradient_is_its_slope_and_is_0_for_an_empty_slot(scene, 
     smooth, points = cv2.GaussianBlur(scene[..., 1].astype("f4"), (0, 0), 3), portrait_points / 2
     weights, step = np.linspace(-1, 1, 32), 0.02 * (points - points.mean(0))
     loss = jax.jit(jax.value_and_grad(lambda shape: (weights**2 @ fa.warp_chip(smooth, shape, 32)).mean()))
-    slope = (loss(points + step)[0] - loss(points - step)[0]) / 2
+    slope = float(loss(points + step)[0] - loss(points - step)[0]) / 2
     assert abs(slope) > 1 and np.vdot(loss(points)[1], step) == pytest.approx(slope, rel=0.03)
     value, gradient = loss(0 * points)
     assert value == 0 and np.all(gradient == 0)

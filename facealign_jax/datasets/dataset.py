@@ -85,12 +85,16 @@ Source = Dataset | Subset | str | os.PathLike[str]
 Data = Source | Sequence[Source]
 
 
+def as_sources(data: Data) -> list[Source]:
+    return list(data) if type(data) in (list, tuple) else [data]  # type: ignore[arg-type, list-item]
+
+
 def gather_faces(
     data: Data, purpose: Purpose, boxes: Path | None = None
 ) -> tuple[list[AnnotatedFace], list[Path]]:
     """Lists the faces of one data set or several, which must have the same landmarks, and the sets' paths."""
     faces, paths = [], []
-    for index, source in enumerate(data if type(data) in (list, tuple) else [data]):  # type: ignore[arg-type]
+    for index, source in enumerate(as_sources(data)):
         if isinstance(source, str | os.PathLike):
             source = Subset(Path(source), read_faces(Path(source), purpose, boxes))
         if not isinstance(source, Dataset | Subset):

@@ -18,7 +18,7 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 _TIMEOUT_SECONDS = 10
 _CLOSE_UP_SIDE = 256
-_MIN_SCORE = 0.5
+_MIN_SCORE, _SURE_SCORE = 0.5, 0.75
 # Grey levels that nine tenths of an image stay under.
 _DARK, _WELL_LIT = 64, 200
 
@@ -45,7 +45,8 @@ class YuNet:
         return Detections(boxes, np.zeros(len(boxes)), scores)
 
     def is_face(self, score: float, confidence: float) -> bool:
-        return score > 0.7 or confidence > 0.001
+        """The less sure the alignment is, the higher a score it needs."""
+        return score > np.interp(np.log10(confidence + 1e-9), (-4, -1), (_SURE_SCORE, _MIN_SCORE))
 
     def _detect(self, shrunk: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives the boxes in the whole image, and their scores."""

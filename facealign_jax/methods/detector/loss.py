@@ -23,9 +23,9 @@ from facealign_jax.methods.detector.regions import Region, moved, offset_between
 from facealign_jax.pytrees import batch
 
 # The deviations of the offset from a face's region to its crop in training, and the share of crops at any roll.
-_JITTER, _ANY_ROLL = np.float32([0.1, 0.1, 0.16, 0.3]), 0.12
+_JITTER, _ANY_ROLL = np.array([0.1, 0.1, 0.16, 0.3], np.float32), 0.12
 # The largest offset at which a crop shows a face, and the largest at which it may: its shift, scale and turn.
-_MATCH, _NEAR = np.float32([0.3, 0.45, 0.9]), np.float32([0.5, 0.8, 1.3])
+_MATCH, _NEAR = np.array([0.3, 0.45, 0.9], np.float32), np.array([0.5, 0.8, 1.3], np.float32)
 # The cells on a face of over this size are negatives, so that its parts are not taken for faces.
 _TOO_LARGE_PX = 1.5 * LARGEST_PX
 

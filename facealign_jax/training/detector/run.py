@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from facealign_jax.batching.devices import into_batches, sum_batches
 from facealign_jax.datasets.backgrounds import find_backgrounds
 from facealign_jax.datasets.boxed_photos import BoxedPhoto, box_listing, read_boxed_photos
-from facealign_jax.datasets.dataset import Data, gather_faces
+from facealign_jax.datasets.dataset import Data, as_sources, gather_faces
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.errors import InputError
 from facealign_jax.media.stills import Still
@@ -49,7 +49,8 @@ class Sources(NamedTuple):
         """Tells this data from any other, wherever its folder is."""
         photos, faces = list(itertools.chain(*self.photos)), list(itertools.chain(*self.faces))
         labels = [np.c_[photo.boxes, photo.counted] for photo in photos] + [face.box for face in faces]
-        files = [each.still.path for each in (*photos, *faces) if isinstance(each.still, Still)]
+        stills = [photo.still for photo in photos] + [face.still for face in faces]
+        files = [still.path for still in stills if isinstance(still, Still)]
         return {
             "annotations": hashlib.sha256(b"".join(map(np.ndarray.tobytes, labels))).hexdigest()[:16],
             "image_bytes": sum(path.stat().st_size for path in files),
@@ -73,7 +74,7 @@ def train_detector(
 def gather_sources(data: Data, backgrounds: list[Path], most: int | None) -> Sources:
     """Sorts the data into sets of photos and of faces, and takes the `most` of each."""
     sources, folders = Sources([], []), []
-    for source in data if type(data) in (list, tuple) else [data]:  # type: ignore[union-attr]
+    for source in as_sources(data):
         folders += [Path(source)] if isinstance(source, str | os.PathLike) else []
         if isinstance(source, str | os.PathLike) and (listing := box_listing(Path(source))):
             sources.photos.append(read_boxed_photos(listing)[:most])
@@ -132,7 +133,7 @@ def fit_detector(config: ConfigDict, training: Pictures, validation: Pictures, w
         return sum(batch_losses(detector, batch), jax.numpy.zeros(()))
 
     def report(number: int, detector: Detector) -> None:
-        figures = {}
+        figures: dict[str, float] = {}
         for part in scenes:
             steps = range(config.updates, config.updates + _REPORTED_STEPS)
             sums = sum_batches(

@@ -34,7 +34,8 @@ class Scenes:
     settings: ConfigDict
 
     def draw(self, seed: list[int], weight: float) -> Scene:
-        rng, pixels, faces = np.random.default_rng(seed), np.empty((_SCENE_PX, _SCENE_PX, 3), np.uint8), []
+        rng, pixels = np.random.default_rng(seed), np.empty((_SCENE_PX, _SCENE_PX, 3), np.uint8)
+        faces: list[tuple[Any, bool]] = []
         jitter = rng.uniform(-16, 16, (2, _PANELS - 1))
         cuts = np.linspace(0, _SCENE_PX, _PANELS + 1) + np.pad(jitter, ((0,), (1,)))
         for (top, bottom), (left, right) in itertools.product(*map(itertools.pairwise, cuts.astype(int))):
