@@ -11,6 +11,7 @@ from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
+from facealign_jax.methods.detector.detection import are_faces
 from facealign_jax.methods.detector.networks import CELL_PX, LARGEST_PX, upright_crop
 from facealign_jax.methods.detector.pyramid import Pyramid
 from facealign_jax.methods.detector.regions import moved, offset_between, on_same_face, region_of
@@ -73,6 +74,16 @@ def test_the_tiles_answer_for_each_cell_once():
 def test_the_hosts_crop_is_the_pure_one(scene):
     for region in np.float32([[130, 110, 40, 0.7], [8, 200, 25, -2.5], [250, 5, 14, 3]]):
         assert np.abs(upright_crop(scene, region) - tiles._upright_crop(scene, region)).mean() < 0.6
+
+
+def test_a_doubtful_face_needs_confidence_or_company_and_a_clear_one_neither(models):
+    def kept(model, *faces):
+        return are_faces(model, *np.array(faces).T).tolist()
+
+    doubtful, aligned, clear = (0.6, 0.02), (0.6, 0.9), (0.9999, 0)
+    assert [kept(models[0], face) for face in (doubtful, aligned, clear)] == [[False], [True], [True]]
+    assert kept(models[0], doubtful, clear, clear, (0, 1)) == [True, True, True, False]
+    assert [kept(fa.load("sdm"), face) for face in (aligned, clear)] == [[False], [True]]
 
 
 def test_finds_each_face_once_and_leaves_the_other_slots_empty(models, pair):

@@ -93,7 +93,7 @@ def test_many_photos_keep_their_order_across_batches(portrait):
 
 def test_a_detection_that_is_no_face_is_dropped_but_a_given_box_is_not(portrait, monkeypatch):
     boxes = np.float64([PORTRAIT_BOX, [10, 10, 140, 140], [300, 420, 450, 570]])
-    found = fa.Detections(boxes, np.zeros(3), np.full(3, 0.7))
+    found = fa.Detections(boxes, np.zeros(3), np.full(3, 0.5))
     monkeypatch.setattr(tiles.TiledDetector, "candidates", lambda self, image, min_face: found)
     options = {}, {"min_confidence": 1}, {"boxes": boxes}
     assert [len(fa.align(portrait, **each)) for each in options] == [1, 0, 3]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jaxtyping import ArrayLike
 
 from facealign_jax.datasets.boxes import check_box_in_image, checked_box
@@ -46,7 +47,7 @@ def align(
     loaded, finder = as_model(model), load_detector(detector) if boxes is None else None
     cutouts = raise_first(_cut_faces(photo, boxes, finder, min_face))
     faces = [cutout.predict(loaded) for cutout in cutouts]
-    return _confirmed(cutouts, faces, finder, min_confidence) if finder else faces
+    return _confirmed(loaded, finder, min_confidence, cutouts, faces) if finder else faces
 
 
 def align_many(
@@ -94,20 +95,21 @@ def align_by_face(
             yield found
             continue
         faces = [each.face(next(results)) if isinstance(each, Cutout) else each for each in found]
-        yield (
-            [*_confirmed(raise_first(found), raise_first(faces), finder, min_confidence)] if finder else faces
-        )
+        if finder:
+            faces = [*_confirmed(model, finder, min_confidence, raise_first(found), raise_first(faces))]
+        yield faces
 
 
 def _confirmed(
-    cutouts: list[Cutout], faces: list[Face], finder: HostDetector, least: float | None
+    model: Model, finder: HostDetector, least: float | None, cutouts: list[Cutout], faces: list[Face]
 ) -> list[Face]:
-    """Keeps the detections that are faces by their score and their alignment's confidence together."""
-    return [
-        face
-        for cutout, face in zip(cutouts, faces, strict=True)
-        if finder.is_face(cutout.score, face.confidence) and face.confidence >= (least or 0)
-    ]
+    """Keeps the detections that are faces by their scores and their alignments' confidences together."""
+    scores, confidences = (
+        np.array([each.score for each in cutouts]),
+        np.array([each.confidence for each in faces]),
+    )
+    kept = finder.are_faces(model, scores, confidences) & (confidences >= (least or 0))
+    return list(itertools.compress(faces, kept))
 
 
 def _cut_faces(

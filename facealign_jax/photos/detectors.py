@@ -13,7 +13,7 @@ from facealign_jax.model_files import DETECTOR, load
 from facealign_jax.photos.tiles import TiledDetector
 from facealign_jax.photos.yunet import YuNet, load_yunet
 
-# Each gives the `candidates` in an 8-bit image, and says whether one `is_face` once it has been aligned.
+# Each gives the `candidates` in an 8-bit image, and says which `are_faces` once they have been aligned.
 HostDetector = TiledDetector | YuNet
 AnyDetector = Detector | HostDetector | str | os.PathLike[str]
 

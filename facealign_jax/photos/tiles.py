@@ -17,10 +17,11 @@ from facealign_jax.methods.detector.detection import (
     REFINEMENTS,
     Detections,
     Detector,
-    is_face,
+    are_faces,
 )
 from facealign_jax.methods.detector.networks import CELL_PX, CROP_PX, REGION_PX
 from facealign_jax.methods.detector.pyramid import Pyramid, worth_refining
+from facealign_jax.methods.model import Model
 
 # Tiles overlap by two margins, so that each face has its surroundings in one of them.
 _TILE_PX, _MARGIN_PX = 272, 16
@@ -49,8 +50,8 @@ class TiledDetector:
         regions[:, :2], regions[:, 2] = (regions[:, :2] + 0.5) * scales - 0.5, regions[:, 2] * scales.mean()
         return Detections.of(regions, evidence)
 
-    def is_face(self, score: float, confidence: float) -> bool:
-        return is_face(score, confidence)
+    def are_faces(self, model: Model, scores: np.ndarray, confidences: np.ndarray) -> np.ndarray:
+        return are_faces(model, scores, confidences)
 
     def _propose(self, atlas: np.ndarray, pyramid: Pyramid) -> Iterator[tuple[np.ndarray, ...]]:
         """Yields each tile's regions in the atlas, their evidence and their levels."""

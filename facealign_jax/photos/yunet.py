@@ -12,6 +12,7 @@ from facealign_jax.errors import InputError
 from facealign_jax.files import user_cache
 from facealign_jax.media.pixels import shrink, to_rgb
 from facealign_jax.methods.detector.detection import MIN_FACE_PX, Detections
+from facealign_jax.methods.model import Model
 
 FILE_NAME = "face_detection_yunet_2023mar.onnx"
 SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
@@ -19,6 +20,7 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 _TIMEOUT_SECONDS = 10
 _CLOSE_UP_SIDE = 256
 _MIN_SCORE, _SURE_SCORE = 0.5, 0.75
+_MOST_FROM_A_VERIFIER = 0.0004
 # Grey levels that nine tenths of an image stay under.
 _DARK, _WELL_LIT = 64, 200
 
@@ -44,9 +46,11 @@ class YuNet:
         boxes, scores = map(np.concatenate, zip(*found, strict=True))
         return Detections(boxes, np.zeros(len(boxes)), scores)
 
-    def is_face(self, score: float, confidence: float) -> bool:
-        """The less sure the alignment is, the higher a score it needs."""
-        return score > np.interp(np.log10(confidence + 1e-9), (-4, -1), (_SURE_SCORE, _MIN_SCORE))
+    def are_faces(self, model: Model, scores: np.ndarray, confidences: np.ndarray) -> np.ndarray:
+        """The less sure the alignment is, the higher a score it needs. A linear verifier's word counts for little."""
+        if model.verifier is not None:
+            confidences = np.minimum(confidences, _MOST_FROM_A_VERIFIER)
+        return scores > np.interp(np.log10(confidences + 1e-9), (-4, -1), (_SURE_SCORE, _MIN_SCORE))
 
     def _detect(self, shrunk: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives the boxes in the whole image, and their scores."""

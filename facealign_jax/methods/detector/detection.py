@@ -25,9 +25,13 @@ MIN_FACE = 0.02
 MIN_FACE_PX = 16
 # A candidate's evidence is the logit of its score, to which its proposal and each refinement add their own.
 # It is dropped as soon as that falls under the least.
-PROPOSAL_WEIGHT, _REFINEMENT_WEIGHT, REFINEMENTS, LEAST_EVIDENCE = 1.5, 0.25, 2, -2.0
-# The odds that a face needs, by its score and the square root of its confidence's odds together.
-_LEAST_ODDS = 1.0
+PROPOSAL_WEIGHT, _REFINEMENT_WEIGHT, REFINEMENTS, LEAST_EVIDENCE = 1.2, 0.3, 2, -1.5
+# What each refinement takes off for a face on its side, since few faces are and many false alarms.
+_SIDEWAYS = 0.5
+# The odds that a photo's only face needs, and how many clear faces count toward those of a doubtful one.
+_LEAST_ODDS, _MOST_COMPANY = 0.5, 5
+# A linear verifier knows nothing that the detector doesn't, so this stands in for its confidence.
+_NO_OPINION = 0.0025
 
 
 @record
@@ -58,7 +62,7 @@ class Detector:
         logits, offsets = jax.vmap(self.refinement)(jnp.stack([jnp.rot90(crop, turns) for turns in range(4)]))
         turns = logits.argmax()
         region = moved(region.at[3].add(turns * np.float32(np.pi / 2)), offsets[turns])
-        return region, evidence + _REFINEMENT_WEIGHT * logits.max()
+        return region, evidence + _REFINEMENT_WEIGHT * logits.max() - _SIDEWAYS * (1 - jnp.cos(region[3]))
 
     def __repr__(self) -> str:
         return "Detector()"
@@ -123,9 +127,14 @@ def detect_and_predict(
     return _predict_detected(model, as_array_image(image), detect(detector, image, max_faces, min_face), key)
 
 
-def is_face(score: Any, confidence: Any) -> Any:
-    """Weighs a detection's score with its alignment's confidence, for NumPy or JAX arrays."""
-    return score * ((confidence + 1e-4) / (1.01 - confidence)) ** 0.5 > _LEAST_ODDS * (1 - score)
+def are_faces(model: Model, scores: Any, confidences: Any) -> Any:
+    """Weighs the scores of one photo's detections with their alignments' confidences, as NumPy or JAX arrays.
+
+    Hidden and blurred faces are mostly in crowds, so each clear face raises the odds of the others.
+    """
+    confidences = confidences if model.verifier is None else _NO_OPINION
+    weight, needed = scores * ((confidences + 1e-4) / (1.01 - confidences)) ** 0.5, _LEAST_ODDS * (1 - scores)
+    return weight * (1 + (weight > needed).sum().clip(max=_MOST_COMPANY)) > needed
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -178,7 +187,7 @@ def _as_rgb(image: Array, shrink: int) -> Pixels:
 @auto_sharded
 def _predict_detected(model: Model, image: Array, found: Detections, key: PRNGKeyArray | None) -> Prediction:
     faces = jax.vmap(lambda box, roll: predict(model, image, box, key, roll))(found.boxes, found.rolls)
-    kept = is_face(found.scores, faces.confidence)
+    kept = are_faces(model, found.scores, faces.confidence)
     # An empty slot is known by its confidence, so that of a face is never quite 0.
     faces = faces._replace(confidence=jnp.where(kept, jnp.maximum(faces.confidence, 1e-6), 0))
     order = jax.lax.top_k(jnp.where(kept, found.scores, 0), len(kept))[1]

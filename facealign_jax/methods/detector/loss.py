@@ -92,7 +92,7 @@ def _around_faces(key: PRNGKeyArray, faces: Array, wanted: Array, count: int) ->
     order, jitter, roll = jax.random.split(key, 3)
     shuffled = jnp.argsort(jax.random.uniform(order, wanted.shape) - wanted)
     chosen = shuffled[jnp.arange(count) % jnp.maximum(wanted.sum(), 1)]
-    offsets = _JITTER[None] * jax.random.normal(jitter, (count, 4))
+    offsets = jax.random.normal(jitter, (count, 4)) * _JITTER[None]
     chance, turn = jax.random.uniform(roll, (2, count))
     return jax.vmap(moved)(faces[chosen], offsets.at[:, 3].add((chance < _ANY_ROLL) * 2 * jnp.pi * turn))
 
