@@ -18,6 +18,7 @@ from facealign_jax.methods.detector.detection import (
     Detections,
     Detector,
     are_faces,
+    size_evidence,
 )
 from facealign_jax.methods.detector.networks import CELL_PX, CROP_PX, REGION_PX
 from facealign_jax.methods.detector.pyramid import Pyramid, worth_refining
@@ -38,14 +39,17 @@ class TiledDetector:
         pyramid = Pyramid.of(*shrunk.shape[:2])
         atlas = _atlas(pyramid, shrunk)
         regions, evidence, levels = map(np.concatenate, zip(*self._propose(atlas, pyramid), strict=True))
-        for _ in range(REFINEMENTS):
+        for mirrored in REFINEMENTS:
             for index, region in enumerate(regions):
                 crop = _upright_crop(atlas, region)
-                regions[index], evidence[index] = _refine(self.weights, crop, region, evidence[index])
+                regions[index], evidence[index] = _refine(
+                    self.weights, crop, region, evidence[index], mirrored
+                )
             regions, evidence, levels = (
                 each[evidence > LEAST_EVIDENCE] for each in (regions, evidence, levels)
             )
         regions = pyramid.to_image(regions, levels)
+        evidence += size_evidence(regions)
         scales = np.divide(image.shape[1::-1], shrunk.shape[1::-1])
         regions[:, :2], regions[:, 2] = (regions[:, :2] + 0.5) * scales - 0.5, regions[:, 2] * scales.mean()
         return Detections.of(regions, evidence)

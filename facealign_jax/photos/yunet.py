@@ -47,7 +47,7 @@ class YuNet:
         return Detections(boxes, np.zeros(len(boxes)), scores)
 
     def are_faces(self, model: Model, scores: np.ndarray, confidences: np.ndarray) -> np.ndarray:
-        """The less sure the alignment is, the higher a score it needs. A linear verifier's word counts for little."""
+        """The less sure the alignment is, the higher a score it needs. A linear verifier counts for little."""
         if model.verifier is not None:
             confidences = np.minimum(confidences, _MOST_FROM_A_VERIFIER)
         return scores > np.interp(np.log10(confidences + 1e-9), (-4, -1), (_SURE_SCORE, _MIN_SCORE))

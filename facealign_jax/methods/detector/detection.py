@@ -25,13 +25,16 @@ MIN_FACE = 0.02
 MIN_FACE_PX = 16
 # A candidate's evidence is the logit of its score, to which its proposal and each refinement add their own.
 # It is dropped as soon as that falls under the least.
-PROPOSAL_WEIGHT, _REFINEMENT_WEIGHT, REFINEMENTS, LEAST_EVIDENCE = 1.2, 0.3, 2, -1.5
-# What each refinement takes off for a face on its side, since few faces are and many false alarms.
-_SIDEWAYS = 0.5
+PROPOSAL_WEIGHT, _REFINEMENT_WEIGHT, LEAST_EVIDENCE = 1.2, 0.2, -1.5
+# For each refinement, whether it reads the crops mirrored.
+REFINEMENTS = (False, True, False)
+# Few faces lie on their side or are tiny, and many false alarms do. Each refinement takes this off for the
+# first, and a face under so many pixels loses twice the log of its ratio to them.
+_SIDEWAYS, _TINY_PX = 0.43, 22
 # The odds that a photo's only face needs, and how many clear faces count toward those of a doubtful one.
-_LEAST_ODDS, _MOST_COMPANY = 0.5, 5
+_LEAST_ODDS, _MOST_COMPANY = 1 / 3, 5
 # A linear verifier knows nothing that the detector doesn't, so this stands in for its confidence.
-_NO_OPINION = 0.0025
+_NO_OPINION = 0.002
 
 
 @record
@@ -57,12 +60,15 @@ class Detector:
         """The config that the detector was trained with."""
         return json.loads(self.config_json)
 
-    def refine(self, crop: Pixels, region: Region, evidence: Scalar) -> tuple[Region, Scalar]:
+    def refine(self, crop: Pixels, region: Region, evidence: Scalar, mirrored: Any) -> tuple[Region, Scalar]:
         """Reads a region's crop at each quarter turn, and moves it to the likeliest face. Adds to its evidence."""
-        logits, offsets = jax.vmap(self.refinement)(jnp.stack([jnp.rot90(crop, turns) for turns in range(4)]))
-        turns = logits.argmax()
-        region = moved(region.at[3].add(turns * np.float32(np.pi / 2)), offsets[turns])
-        return region, evidence + _REFINEMENT_WEIGHT * logits.max() - _SIDEWAYS * (1 - jnp.cos(region[3]))
+        crops = jnp.stack([jnp.rot90(crop, turns) for turns in range(4)])
+        logits, offsets = jax.vmap(self.refinement)(jnp.where(mirrored, crops[:, :, ::-1], crops))
+        rolls = region[3] + np.arange(4, dtype=np.float32) * np.pi / 2
+        best = (logits + jnp.cos(rolls)).argmax()
+        offset = jnp.where(mirrored, offsets[best] * np.array([-1, 1, 1, -1], np.float32), offsets[best])
+        region = moved(region.at[3].set(rolls[best]), offset)
+        return region, evidence + _REFINEMENT_WEIGHT * logits[best] - _SIDEWAYS * (1 - jnp.cos(region[3]))
 
     def __repr__(self) -> str:
         return "Detector()"
@@ -127,6 +133,11 @@ def detect_and_predict(
     return _predict_detected(model, as_array_image(image), detect(detector, image, max_faces, min_face), key)
 
 
+def size_evidence(regions: Any) -> Any:
+    """Gives what the regions lose for being tiny in the pyramid's first level, as NumPy or JAX arrays."""
+    return 2 * regions.__array_namespace__().log(regions[:, 2].clip(max=_TINY_PX) / _TINY_PX)
+
+
 def are_faces(model: Model, scores: Any, confidences: Any) -> Any:
     """Weighs the scores of one photo's detections with their alignments' confidences, as NumPy or JAX arrays.
 
@@ -164,11 +175,12 @@ def _candidates(detector: Detector, image: Pixels, count: int) -> tuple[Array, A
     logits, cells = jax.lax.top_k(jnp.pad(peaks.ravel(), (0, count), constant_values=-jnp.inf), count)
     cells = jnp.minimum(cells, peaks.size - 1)
     regions, evidence = proposals.regions().reshape(-1, 4)[cells], _surviving(PROPOSAL_WEIGHT * logits)
-    for _ in range(REFINEMENTS):
+    for mirrored in REFINEMENTS:
         crops = jax.vmap(upright_crop, (None, 0))(atlas, regions)
-        regions, evidence = jax.vmap(detector.refine)(crops, regions, evidence)
+        regions, evidence = jax.vmap(detector.refine, (0, 0, 0, None))(crops, regions, evidence, mirrored)
         evidence = _surviving(evidence)
-    return pyramid.to_image(regions, levels.ravel()[cells]), evidence
+    regions = pyramid.to_image(regions, levels.ravel()[cells])
+    return regions, evidence + size_evidence(regions)
 
 
 def _surviving(evidence: Array) -> Array:
