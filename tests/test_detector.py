@@ -11,7 +11,7 @@ from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
-from facealign_jax.methods.detector.detection import are_faces
+from facealign_jax.methods.detector.evidence import are_faces
 from facealign_jax.methods.detector.networks import CELL_PX, LARGEST_PX, upright_crop
 from facealign_jax.methods.detector.pyramid import Pyramid
 from facealign_jax.methods.detector.regions import moved, offset_between, on_same_face, region_of
@@ -57,7 +57,7 @@ def test_the_pyramids_levels_lie_apart_and_lead_back_to_the_image(shape):
     for level in pyramid.levels:
         covered[level.slices()] += 1
     assert covered.max() == 1 and covered.sum() == sum(level.width * level.height for level in pyramid.levels)
-    assert min(pyramid.levels[-1][2:]) <= LARGEST_PX / 2
+    assert min(pyramid.levels[-1][2:]) <= LARGEST_PX / 1.5
     # Each pixel holds its own place in the image, and so does a mean of pixels.
     atlas = pyramid.atlas(np.dstack([*np.indices(shape, "f4")[::-1], np.zeros(shape, "f4")]))
     corners = np.float32([[x + width - 1, y + height - 1, 1, 0] for x, y, width, height in pyramid.levels])
@@ -67,7 +67,7 @@ def test_the_pyramids_levels_lie_apart_and_lead_back_to_the_image(shape):
 
 def test_the_tiles_answer_for_each_cell_once():
     for length in range(16, 1300, 16):
-        cells = [np.r_[own] + start // CELL_PX for start, own in tiles._tiling(length)]
+        cells = [np.r_[own] + start // CELL_PX for start, own in tiles._tiling(length, 256)]
         assert_array_equal(np.concatenate(cells), np.arange(length // CELL_PX))
 
 

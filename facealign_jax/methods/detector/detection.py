@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from facealign_jax.geometry.crops import as_array_image, average_pool, over_white
 from facealign_jax.geometry.similarity import Scalar
 from facealign_jax.layers import key_stream
+from facealign_jax.methods.detector.evidence import are_faces, doubting_tiny, proposal_evidence, refine_all
 from facealign_jax.methods.detector.networks import Pixels, ProposalNetwork, RefinementNetwork, upright_crop
 from facealign_jax.methods.detector.pyramid import Pyramid, worth_refining
 from facealign_jax.methods.detector.regions import Region, moved, on_same_face, upright_boxes
@@ -23,18 +24,6 @@ from facealign_jax.pytrees import record, static
 MIN_FACE = 0.02
 # A photo is shrunk no further than leaves the smallest face this many pixels.
 MIN_FACE_PX = 16
-# A candidate's evidence is the logit of its score, to which its proposal and each refinement add their own.
-# It is dropped as soon as that falls under the least.
-PROPOSAL_WEIGHT, _REFINEMENT_WEIGHT, LEAST_EVIDENCE = 1.2, 0.2, -1.5
-# For each refinement, whether it reads the crops mirrored.
-REFINEMENTS = (False, True, False)
-# Few faces lie on their side or are tiny, and many false alarms do. Each refinement takes this off for the
-# first, and a face under so many pixels loses twice the log of its ratio to them.
-_SIDEWAYS, _TINY_PX = 0.43, 22
-# The odds that a photo's only face needs, and how many clear faces count toward those of a doubtful one.
-_LEAST_ODDS, _MOST_COMPANY = 1 / 3, 5
-# A linear verifier knows nothing that the detector doesn't, so this stands in for its confidence.
-_NO_OPINION = 0.002
 
 
 @record
@@ -60,15 +49,11 @@ class Detector:
         """The config that the detector was trained with."""
         return json.loads(self.config_json)
 
-    def refine(self, crop: Pixels, region: Region, evidence: Scalar, mirrored: Any) -> tuple[Region, Scalar]:
-        """Reads a region's crop at each quarter turn, and moves it to the likeliest face. Adds to its evidence."""
-        crops = jnp.stack([jnp.rot90(crop, turns) for turns in range(4)])
-        logits, offsets = jax.vmap(self.refinement)(jnp.where(mirrored, crops[:, :, ::-1], crops))
-        rolls = region[3] + np.arange(4, dtype=np.float32) * np.pi / 2
-        best = (logits + jnp.cos(rolls)).argmax()
-        offset = jnp.where(mirrored, offsets[best] * np.array([-1, 1, 1, -1], np.float32), offsets[best])
-        region = moved(region.at[3].set(rolls[best]), offset)
-        return region, evidence + _REFINEMENT_WEIGHT * logits[best] - _SIDEWAYS * (1 - jnp.cos(region[3]))
+    def refine(self, crop: Pixels, region: Region, mirrored: ArrayLike) -> tuple[Region, Scalar]:
+        """Reads a region's crop, and gives the face's region and the logit that there is one."""
+        logit, offset = self.refinement(jnp.where(mirrored, crop[:, ::-1], crop))
+        offset = jnp.where(mirrored, offset * np.array([-1, 1, 1, -1], np.float32), offset)
+        return moved(region, offset), logit
 
     def __repr__(self) -> str:
         return "Detector()"
@@ -133,21 +118,6 @@ def detect_and_predict(
     return _predict_detected(model, as_array_image(image), detect(detector, image, max_faces, min_face), key)
 
 
-def size_evidence(regions: Any) -> Any:
-    """Gives what the regions lose for being tiny in the pyramid's first level, as NumPy or JAX arrays."""
-    return 2 * regions.__array_namespace__().log(regions[:, 2].clip(max=_TINY_PX) / _TINY_PX)
-
-
-def are_faces(model: Model, scores: Any, confidences: Any) -> Any:
-    """Weighs the scores of one photo's detections with their alignments' confidences, as NumPy or JAX arrays.
-
-    Hidden and blurred faces are mostly in crowds, so each clear face raises the odds of the others.
-    """
-    confidences = confidences if model.verifier is None else _NO_OPINION
-    weight, needed = scores * ((confidences + 1e-4) / (1.01 - confidences)) ** 0.5, _LEAST_ODDS * (1 - scores)
-    return weight * (1 + (weight > needed).sum().clip(max=_MOST_COMPANY)) > needed
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _detect(max_faces: int, min_face: float, detector: Detector, image: Array) -> Detections:
     shrink = max(1, min(int(max(image.shape[:2]) * min_face / MIN_FACE_PX), *image.shape[:2]))
@@ -174,17 +144,14 @@ def _candidates(detector: Detector, image: Pixels, count: int) -> tuple[Array, A
     peaks = jnp.where(worth_refining(proposals.squares, levels), proposals.peaks(), -jnp.inf)
     logits, cells = jax.lax.top_k(jnp.pad(peaks.ravel(), (0, count), constant_values=-jnp.inf), count)
     cells = jnp.minimum(cells, peaks.size - 1)
-    regions, evidence = proposals.regions().reshape(-1, 4)[cells], _surviving(PROPOSAL_WEIGHT * logits)
-    for mirrored in REFINEMENTS:
+
+    def read(regions: Array, _: Array, mirrored: bool) -> tuple[Array, Array]:
         crops = jax.vmap(upright_crop, (None, 0))(atlas, regions)
-        regions, evidence = jax.vmap(detector.refine, (0, 0, 0, None))(crops, regions, evidence, mirrored)
-        evidence = _surviving(evidence)
+        return jax.vmap(detector.refine, (0, 0, None))(crops, regions, mirrored)
+
+    regions, evidence = refine_all(read, proposals.regions().reshape(-1, 4)[cells], proposal_evidence(logits))
     regions = pyramid.to_image(regions, levels.ravel()[cells])
-    return regions, evidence + size_evidence(regions)
-
-
-def _surviving(evidence: Array) -> Array:
-    return jnp.where(evidence > LEAST_EVIDENCE, evidence, -jnp.inf)
+    return regions, doubting_tiny(regions, evidence)
 
 
 def _as_rgb(image: Array, shrink: int) -> Pixels:

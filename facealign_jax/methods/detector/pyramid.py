@@ -31,23 +31,18 @@ class Level(NamedTuple):
 
 
 class Pyramid(NamedTuple):
-    """Each level is half the size of the one before. Those after the first are stacked to its right."""
+    """Each level is half the size of the one before. The second is beside the first, and the rest are below it."""
 
     levels: tuple[Level, ...]
 
     @classmethod
     def of(cls, height: int, width: int) -> "Pyramid":
-        """Lays out as many levels as a face that fills the image needs."""
+        """Lays out as many levels as a face needs that is half as large again as the image."""
         levels, left, top = [Level(0, 0, width, height)], _padded(width) + _GAP_PX, 0
-        while min(height, width) > LARGEST_PX / 2:
+        while min(height, width) > LARGEST_PX / 1.5:
             height, width = height // 2, width // 2
-            if top and top + height > levels[0].height:
-                left, top = (
-                    left + _padded(max(each.width for each in levels if each.left == left)) + _GAP_PX,
-                    0,
-                )
             levels.append(Level(left, top, width, height))
-            top += _padded(height) + _GAP_PX
+            left, top = (left + _padded(width) + _GAP_PX, top) if top else (left, _padded(height) + _GAP_PX)
         return cls(tuple(levels))
 
     @property
