@@ -14,6 +14,7 @@ from helpers import ROOT, SHARED, distance, finish, rows, start_command
 from PIL import Image
 
 from facealign_jax.datasets.faces import read_faces
+from facealign_jax.training.detector.run import _split, gather_sources
 
 
 @pytest.fixture(params=["default", pytest.param("yunet", marks=pytest.mark.slow)])
@@ -68,6 +69,15 @@ def test_news_photos(predict, check, shared, tmp_path):
     figures = json.loads(subprocess.check_output(scorer))
     check("FDDB's faces found", figures["found_%"], 0.5)
     check("False alarms per 100 of", figures["false_alarms_per_100_photos"], 0.8)
+
+
+@pytest.mark.slow
+def test_photos_without_faces(predict, check, shared):
+    sets = gather_sources(shared / "fddb/train", [shared / "no_faces", shared / "backgrounds"], None).photos
+    _, held_out = _split([photo.still.path for photos in sets for photo in photos], 0.1)
+    paths = [path for path in held_out if "no_faces" in path.parts]
+    assert len(paths) == 56
+    check("Faces reported in 56", sum(map(len, predict(*paths).values())), 1)
 
 
 @pytest.mark.slow

@@ -232,6 +232,17 @@ def test_reading_in_strips_changes_no_pixel(mode, scene, monkeypatch):
     assert_array_equal(as_image(picture), whole)
 
 
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_huge_webp_has_the_pixels_that_a_small_one_has(channels, tmp_path, monkeypatch):
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 30, channels), np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "a.webp", exif=turned, lossless=True)
+    small = images.read_image(path, colour=True)
+    monkeypatch.setattr(images, "_HUGE_PIXELS", 1)
+    assert_array_equal(images.read_image(path, colour=True), small)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's unit")
 def test_the_largest_photos_take_under_two_gigabytes(portrait, tmp_path):

@@ -190,7 +190,12 @@ def _turn_left_to_do(image: Image.Image) -> int:
 
 def _decoded(image: Image.Image) -> np.ndarray:
     """Grey, RGB or RGBA, at the file's own depth."""
-    if (file := _undecoded_file(image)) and _has_deep_colour(image):  # Pillow would keep only the high byte
+    # Pillow would keep only the high byte of deep colour, and hold four copies of a WebP.
+    is_huge_webp = (
+        image.format == "WEBP" and image.width * image.height > _HUGE_PIXELS and not _is_paged(image)
+    )
+    file = getattr(image, "fp", None) if is_huge_webp else _undecoded_file(image)
+    if file and (is_huge_webp or _has_deep_colour(image)):
         file.seek(0)
         page = image.tell()
         data = np.frombuffer(file.read(), np.uint8)
