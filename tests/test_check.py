@@ -11,7 +11,7 @@ from facealign_jax.model_files import bundled_names
 @pytest.mark.parametrize(
     ("flags", "count"),
     [
-        (["--models", "osrd,cfss_practical,learned", "--methods", "sdm,learned"], 5),
+        (["--models", "osrd,learned", "--methods", "sdm"], 3),
         pytest.param([], len(bundled_names()) + 6, marks=pytest.mark.slow),
     ],
 )

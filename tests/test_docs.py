@@ -17,7 +17,13 @@ from facealign_jax.training.config_files import load_config, named_configs
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if "inside" in path.stem else [])
+        for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+    ],
+)
 def test_a_notebook_is_stored_clean_and_runs(path, tmp_path):
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
