@@ -1,6 +1,6 @@
-"""Checks a data set, names each bad file and line, and draws a contact sheet of its faces.
+"""Checks a data set, names each bad file and line and each likely mistake, and draws a contact sheet.
 
-facealign inspect PATH [--sheet FILE.jpg] [--scheme FILE.json]
+facealign inspect PATH [--sheet FILE.jpg] [--scheme FILE.json] [--model M]
 """
 
 import logging
@@ -10,7 +10,7 @@ import numpy as np
 from absl import flags
 from tqdm import tqdm
 
-from facealign_jax.cli.arguments import parse
+from facealign_jax.cli.arguments import define_plugin, parse
 from facealign_jax.datasets.boxes import check_box_in_image
 from facealign_jax.datasets.face_boxes import extent
 from facealign_jax.datasets.faces import differing_lengths
@@ -21,15 +21,21 @@ from facealign_jax.datasets.scheme_files import choose_scheme
 from facealign_jax.datasets.selection import find_parts
 from facealign_jax.errors import InputError, attempt
 from facealign_jax.geometry.metrics import normalisers_for
+from facealign_jax.geometry.symmetry import mirror_pairs
 from facealign_jax.jobs.outputs import DRAWING_MARK, write_image
+from facealign_jax.methods.model import Model
+from facealign_jax.model_files import load_aligner
 from facealign_jax.photos.drawing import contact_sheet
+from facealign_jax.reports.disagreement import rank_by_disagreement
 from facealign_jax.threads import map_ahead
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("sheet", "contact_sheet.landmarks.jpg", "The .jpg or .png file to draw.", FLAGS)
 flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.", FLAGS)
+flags.DEFINE_string("model", "default", "The model that the labels are compared with, of any scheme.", FLAGS)
+define_plugin(FLAGS, __name__)
 
-_SHEET_FACES = 48
+_SHEET_FACES, _SUSPECTS = 48, 5
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +48,7 @@ def run(arguments: list[str]) -> int:
         sheet.exists() and not sheet.stem.endswith(DRAWING_MARK)
     ):
         raise InputError(f"{sheet}: name a new .jpg or .png file")
+    model = load_aligner(FLAGS.model)
     faces, problems = _check(Path(inputs[0]))
     for problem in dict.fromkeys(map(str, problems)):
         log.error("facealign: %s", problem)
@@ -57,12 +64,27 @@ def run(arguments: list[str]) -> int:
     print(
         f"training will {'' if scheme.mirror else 'not '}mirror, and divide by the {normalisers_for(scheme)[0]}"
     )
+    if scheme.mirror:
+        pairs = " ".join(f"{point}-{twin}" for point, twin in mirror_pairs(scheme.mirror))
+        print(f"mirror pairs, counted from 0: {pairs or 'none, as all points lie on the axis'}")
+    _print_suspects(model, [face for face, _ in faces])
     shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
     write_image(
         sheet, contact_sheet((face.still.read(), face.points, face.still.path.name) for face in shown)
     )
     print(f"wrote {sheet}")
     return int(bool(problems))
+
+
+def _print_suspects(model: Model, faces: list[Annotation]) -> None:
+    if isinstance(suspects := attempt(rank_by_disagreement, model, faces), InputError):
+        print(f"the labels are not compared with the model: {suspects}")
+        return
+    print("the faces that disagree most with the model, where a typical one has 1:")
+    for face, disagreement, point, pixels in suspects[:_SUSPECTS]:
+        print(
+            f"  {face.where}: {disagreement:.1f}; point {point} is {pixels:.0f} px from where it is expected"
+        )
 
 
 def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]:

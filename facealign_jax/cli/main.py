@@ -4,6 +4,7 @@
   facealign train       train a model
   facealign evaluate    measure a model's NME on annotated faces
   facealign inspect     check a data set, and draw a contact sheet
+  facealign export      write a model as ONNX
   facealign benchmark   time the bundled models against dlib
   facealign check       check and time prediction and training on this accelerator
   facealign reproduce   run the experiments of both papers
@@ -26,7 +27,7 @@ from facealign_jax.cli.compile_cache import keep_programs
 from facealign_jax.errors import InputError, describe
 from facealign_jax.threads import usable_cores
 
-_COMMANDS = ("predict", "train", "evaluate", "inspect", "benchmark", "check", "reproduce")
+_COMMANDS = ("predict", "train", "evaluate", "inspect", "export", "benchmark", "check", "reproduce")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 

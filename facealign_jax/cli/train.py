@@ -1,23 +1,34 @@
 """Trains a model on every device, and leaves DIR/model.safetensors. The same command resumes.
 
-facealign train --config NAME|FILE.py[:variant] --data PATH [--data PATH ...] --workdir DIR [--config.key=value]
+facealign train --data PATH [--data PATH ...] --workdir DIR --init MODEL
+facealign train --data PATH [--data PATH ...] --workdir DIR --config NAME|FILE.py[:variant] [--config.key=value]
 """
 
 from absl import flags
 
-from facealign_jax.cli.arguments import parse
-from facealign_jax.training.config_files import load_config, override
+from facealign_jax.cli.arguments import define_plugin, parse
+from facealign_jax.training.config_files import override
 from facealign_jax.training.hosts import choose_platform, join_hosts, require_platform
 from facealign_jax.training.run import train
+from facealign_jax.training.starts import choose_config
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
     "config", None, "A name or a .py file, with a variant after a colon, or a run's config.json.", FLAGS
 )
+flags.DEFINE_string("init", None, "A model to start from, such as `default`. It needs no --config.", FLAGS)
 flags.DEFINE_multi_string("data", None, "300-W, another annotated folder, or a list file.", FLAGS)
 flags.DEFINE_string("workdir", None, "The folder for the model, log and checkpoints.", FLAGS)
 flags.DEFINE_multi_string(
     "validation", None, "More faces that only validate, calibrate and fit the head pose.", FLAGS
+)
+flags.DEFINE_integer(
+    "cross_validation",
+    None,
+    "The number of folds, or 0. Default: 3 to 5, for under 200 photos.",
+    0,
+    None,
+    FLAGS,
 )
 flags.DEFINE_multi_string(
     "backgrounds", None, "Face-free images. Default: `backgrounds` in or beside the data.", FLAGS
@@ -34,11 +45,12 @@ flags.DEFINE_bool("cluster", False, "Take the process numbers from the TPU pod o
 flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to train on several hosts.", FLAGS)
 flags.DEFINE_integer("processes", None, "With --coordinator, the number of processes.", 1, None, FLAGS)
 flags.DEFINE_integer("process", None, "With --coordinator, this process's index.", 0, None, FLAGS)
+define_plugin(FLAGS, __name__)
 
 
 def run(arguments: list[str]) -> int:
-    overrides = parse(FLAGS, arguments, required=("config", "data", "workdir"), known_only=True)
-    config = load_config(FLAGS.config)
+    overrides = parse(FLAGS, arguments, required=("data", "workdir"), known_only=True)
+    config = choose_config(FLAGS.config, FLAGS.init)
     parse(flags.FlagValues(), override(config, overrides))
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
@@ -54,5 +66,7 @@ def run(arguments: list[str]) -> int:
         FLAGS.scheme,
         FLAGS.device_memory,
         FLAGS.validation,
+        FLAGS.init,
+        FLAGS.cross_validation,
     )
     return 0

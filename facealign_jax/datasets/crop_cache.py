@@ -35,8 +35,12 @@ class CropCache:
         faces: list[AnnotatedFace],
         everyone: list[AnnotatedFace],
         backgrounds: list[Background],
+        by_box: bool = False,
     ) -> None:
-        """Builds the file for `faces` unless it exists. `everyone` tells where their photos have other faces."""
+        """Builds the file for `faces` unless it exists. `everyone` tells where their photos have other faces.
+
+        A face is cut out around its points or, with `by_box`, around its box.
+        """
         points = ("f4", (len(everyone[0].points), 2))
         self._layout = np.dtype(
             [
@@ -47,7 +51,7 @@ class CropCache:
                 ("bounds", "f4", (4,)),
             ]
         )
-        self._backgrounds = backgrounds
+        self._backgrounds, self._by_box = backgrounds, by_box
         self._boxes_by_photo = collections.defaultdict(list)
         for face in everyone:
             self._boxes_by_photo[face.photo].append(extent(face.points))
@@ -71,7 +75,7 @@ class CropCache:
         image, outline = face.pixels(), extent(face.points)
         check_box_in_image(outline, image, face.where)
         check_box_in_image(face.box, image, face.where)
-        patch = _cut_patch(image, outline)
+        patch = _cut_patch(image, face.box if self._by_box else outline)
         rng = np.random.default_rng(list(os.fsencode(face.name)))
         background = pick_background(
             rng, image, [outline, *self._boxes_by_photo[face.photo]], self._backgrounds
@@ -81,7 +85,7 @@ class CropCache:
 
     def _fingerprint(self, faces: list[AnnotatedFace], everyone: list[AnnotatedFace]) -> str:
         digest = hashlib.sha256(
-            repr((_REVISION, FACE_PX, self._layout, annotation_digest(everyone))).encode()
+            repr((_REVISION, FACE_PX, self._by_box, self._layout, annotation_digest(everyone))).encode()
         )
         # The name of an image in memory is a hash of its pixels.
         digest.update(annotation_digest(faces).encode())

@@ -76,3 +76,24 @@ def _ibug_folder(image: Path) -> str:
 def _bare_name(name: str) -> str:
     # One of IBUG's names has a space, which many copies of the set have lost.
     return Path(name).stem.replace(" ", "")
+
+
+def fitted_box(shape: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Gives the box of the face that has these points, where `shape` is such points in face units."""
+    factor, centre = fit_known(shape, points)
+    return np.array([centre.real, centre.imag] * 2) + abs(factor) / 2 * np.array([-1, -1, 1, 1])
+
+
+def in_units_of(mean_shape: np.ndarray, shape: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Takes points from the image to the face units in which `shape` lies upright on the mean shape."""
+    factor, shift = fit_known(mean_shape, shape)
+    moved = (points @ [1, 1j] - shift) / factor
+    return np.stack([moved.real, moved.imag], axis=-1)
+
+
+def fit_known(source: np.ndarray, target: np.ndarray) -> tuple[complex, complex]:
+    """Fits `target = factor · source + shift`, with points as `x + iy`, to those that aren't missing."""
+    known = np.isfinite(target[:, 0])
+    rows = np.c_[source[known] @ [1, 1j], np.ones(known.sum())]
+    factor, shift = np.linalg.lstsq(rows, target[known] @ [1, 1j], rcond=None)[0]
+    return factor, shift

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import hashlib
+import itertools
 import logging
 import os
 import re
@@ -95,17 +96,23 @@ def read_faces(path: Path, purpose: Purpose, boxes: Path | None = None) -> list[
 def split_by_photo(
     faces: list[AnnotatedFace], share: float
 ) -> tuple[list[AnnotatedFace], list[AnnotatedFace]]:
-    """Training and validation faces that have no photo in common, each in a fixed, shuffled order."""
-    photos = sorted(
-        {face.photo for face in faces}, key=lambda name: hashlib.sha256(os.fsencode(name)).digest()
-    )
-    if len(photos) < 3:
-        raise InputError(f"training needs faces from at least 3 photos, and there are {len(photos)}")
-    rank = {photo: index for index, photo in enumerate(photos)}
+    """Gives training and validation faces that have no photo in common, each in a fixed, shuffled order."""
+    photos = shuffled_photos(faces)
     held_out = min(max(1, round(share * len(photos))), len(photos) - 2)
-    ordered = sorted(faces, key=lambda face: rank[face.photo])
-    count = sum(rank[face.photo] < held_out for face in ordered)
-    return ordered[count:], ordered[:count]
+    return [*itertools.chain(*photos[held_out:])], [*itertools.chain(*photos[:held_out])]
+
+
+def shuffled_photos(faces: list[AnnotatedFace]) -> list[list[AnnotatedFace]]:
+    """Groups the faces by photo, in an order that depends on the photos' names alone."""
+    by_photo = collections.defaultdict(list)
+    for face in faces:
+        by_photo[face.photo].append(face)
+    if len(by_photo) < 3:
+        raise InputError(f"training needs faces from at least 3 photos, and there are {len(by_photo)}")
+    return [
+        by_photo[name]
+        for name in sorted(by_photo, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
+    ]
 
 
 def differing_lengths(annotations: list[Labelled]) -> dict[int, InputError]:

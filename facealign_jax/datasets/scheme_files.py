@@ -10,14 +10,25 @@ import numpy as np
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import scheme_for
 from facealign_jax.geometry.schemes import Indices, Scheme
+from facealign_jax.geometry.symmetry import find_mirror
 
 
-def choose_scheme(shapes: np.ndarray, file: Path | None) -> Scheme:
-    """The scheme in `file`, or else the built-in one that the shapes follow, if any."""
-    if file is None:
-        return scheme_for(shapes)
+def choose_scheme(shapes: np.ndarray, file: Path | None, find_pairs: bool = True) -> Scheme:
+    """Reads the scheme in `file`, or else takes the built-in one that the shapes follow, if any.
+
+    With `find_pairs`, a scheme that names no mirror pairs gets those that the shapes show.
+    """
+    scheme = scheme_for(shapes) if file is None else _read(file, shapes.shape[1])
+    return (
+        dataclasses.replace(scheme, mirror=find_mirror(shapes))
+        if find_pairs and not scheme.mirror
+        else scheme
+    )
+
+
+def _read(file: Path, size: int) -> Scheme:
     try:
-        return _parse(json.loads(file.read_bytes()), shapes.shape[1])
+        return _parse(json.loads(file.read_bytes()), size)
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{file}: not a scheme for this data: {error}") from error
 

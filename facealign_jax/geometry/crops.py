@@ -1,5 +1,6 @@
 """Resampling images into crops. Beyond its border, a grey crop repeats the image's edge."""
 
+import functools
 import math
 
 import jax
@@ -48,7 +49,13 @@ def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size siz
 def sample_planes(image: Real[Array, "height width channels"], points: Points) -> Array:
     """Interpolates each channel bilinearly at the points. Beyond its border the image is black."""
     places = [points[..., 1], points[..., 0]]
-    return jax.vmap(lambda plane: map_coordinates(plane, places, order=1), -1, -1)(image.astype(jnp.float32))
+    # Other runtimes than XLA refuse an index past the border, so the edge repeats, and is then faded out.
+    read = functools.partial(map_coordinates, coordinates=places, order=1, mode="nearest")
+    rows, columns = (
+        jnp.clip(jnp.minimum(place + 1, side - place), 0, 1)
+        for place, side in zip(places, image.shape[:2], strict=True)
+    )
+    return (rows * columns)[..., None] * jax.vmap(read, -1, -1)(image.astype(jnp.float32))
 
 
 def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) -> Float[Array, "size size"]:

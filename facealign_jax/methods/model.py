@@ -7,20 +7,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from facealign_jax.geometry.canvas import canvas_frame, draw_canvas, place_in_box
+from facealign_jax.geometry.canvas import Canvas, canvas_frame, draw_canvas, place_in_box
 from facealign_jax.geometry.crops import as_array_image, image_bounds, image_mean, over_white
 from facealign_jax.geometry.head_pose import pose_angles
 from facealign_jax.geometry.pose_map import PoseMap
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.similarity import Box, Shape, Similarity, fit_similarity, outside, similarity
 from facealign_jax.kernels import unfused
-from facealign_jax.methods.cascade import Aligner
+from facealign_jax.methods.cascade import Aligner, Alignment
 from facealign_jax.methods.cfss.fitting import Cfss
 from facealign_jax.methods.confidence import Verifier
 from facealign_jax.methods.learned.passes import Learned
 from facealign_jax.methods.sdm import Sdm
 from facealign_jax.methods.srd.osrd import Osrd
 from facealign_jax.methods.srd.srd import Srd
+from facealign_jax.methods.transfer.head import Head
 from facealign_jax.platforms import auto_sharded
 from facealign_jax.pytrees import record, static
 from facealign_jax.registry import Registry
@@ -37,7 +38,11 @@ _SHAPE_RESULTS = ("shape", "drawn", "regressed")
 
 @record
 class Model:
-    """A pytree of everything that `predict` needs."""
+    """A pytree of everything that `predict` needs.
+
+    A transferred model keeps the aligner, verifier and pose map of its start. Its `heads` lead from their
+    landmarks to its own.
+    """
 
     method: str = static()
     config_json: str = static()
@@ -48,6 +53,7 @@ class Model:
     verifier: Verifier | None
     refine_from: int = static()
     pose_map: PoseMap | None = None
+    heads: tuple[Head, ...] = ()
 
     @property
     def config(self) -> dict[str, Any]:
@@ -114,9 +120,27 @@ def head_pose(model: Model, points: ArrayLike) -> Float[Array, "3"]:
     Each is positive as the viewer sees the nose turn right, the nose turn up, and the head tilt clockwise.
     Zero is that of the measured poses that the model was fitted to or, without any, its training faces' average.
     """
-    return _head_pose(
-        model.pose_map, model.mean_face_3d, _as_coordinates("points", points, model.mean_shape.shape)
-    )
+    shape = _as_coordinates("points", points, model.mean_shape.shape)
+    return _head_pose(model.pose_map, model.heads, model.mean_face_3d, shape)
+
+
+def align_canvas(
+    model: Model, canvas: Canvas, shape: Shape, key: PRNGKeyArray, first_stage: int = 0
+) -> Alignment:
+    """Aligns the face on a canvas from this shape, with its confidence."""
+    result = model.aligner(canvas, _before_heads(model.heads, shape), key, first_stage)
+    if model.verifier is not None:
+        result = result._replace(confidence=model.verifier(canvas, result.shape))
+    for head in model.heads:
+        result = head(canvas, result)
+    return result
+
+
+def _before_heads(heads: tuple[Head, ...], shape: Shape) -> Array:
+    """Guesses the aligner's own landmarks from a transferred model's."""
+    for head in reversed(heads):
+        shape = head.backward(shape)
+    return shape
 
 
 def _from_box(
@@ -145,14 +169,13 @@ def _align(
 
     # Threefry is the one generator whose draws are the same on every backend.
     key = jax.random.key(_DEFAULT_SEED, impl="threefry2x32") if key is None else key
-    result = model.aligner(canvas, shape, key, 0 if start is None else model.refine_from)
-    confidence = result.confidence if model.verifier is None else model.verifier(canvas, result.shape)
-    assert confidence is not None
+    result = align_canvas(model, canvas, shape, key, 0 if start is None else model.refine_from)
+    assert result.confidence is not None
     stages = tuple(_in_image(stage, to_image) for stage in result.stages)
     points, occlusion = to_image(result.shape), result.occlusion
     if occlusion is not None:
         occlusion = jnp.where(outside(points, image_bounds(image)), 1, occlusion)
-    return Prediction(points, jnp.where(usable, confidence, 0), occlusion), stages
+    return Prediction(points, jnp.where(usable, result.confidence, 0), occlusion), stages
 
 
 @jax.jit
@@ -171,8 +194,8 @@ def _in_image(results: dict[str, Array], to_image: Similarity) -> dict[str, Arra
 
 @jax.jit
 @auto_sharded
-def _head_pose(pose_map: PoseMap | None, face: Array, shape: Shape) -> Array:
-    return pose_angles(face, shape) if pose_map is None else pose_map(shape)
+def _head_pose(pose_map: PoseMap | None, heads: tuple[Head, ...], face: Array, shape: Shape) -> Array:
+    return pose_angles(face, shape) if pose_map is None else pose_map(_before_heads(heads, shape))
 
 
 def _is_usable(box: Box, image: Array) -> Bool[Array, ""]:

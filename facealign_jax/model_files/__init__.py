@@ -12,7 +12,7 @@ from facealign_jax.model_files.container import read_flat, write_flat
 from facealign_jax.model_files.flat import flatten, unflatten
 
 _BUNDLED = Path(__file__).parent / "bundled"
-_DEFAULT, DETECTOR = "learned", "detector"
+_DEFAULT, DETECTOR, TRANSFER = "learned", "detector", "transfer"
 
 PathLike = str | os.PathLike[str]
 

@@ -16,7 +16,7 @@ from facealign_jax.model_files.format_1 import migrate
 from facealign_jax.pytrees import as_tuples
 
 FORMAT = "facealign-jax"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # The matrices that a finished model stores in 8 bits, by their names and size.
 _ROUNDED, _SMALLEST_TO_ROUND = ("weights", "basis", "squeeze"), 20_000

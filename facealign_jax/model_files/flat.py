@@ -1,6 +1,7 @@
 """Pytrees as flat dicts by path, such as `aligner.stages.0.regressor.weights`, which name no class."""
 
 import dataclasses
+import hashlib
 import types
 from collections.abc import Mapping
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -42,6 +43,13 @@ def unflatten(kind: Any, flat: Flat, branch: str = "") -> Any:
             node = node.setdefault(parent, {})
         node[name] = value
     return _build(kind, root[branch] if branch else root)
+
+
+def fingerprint(tree: Any) -> str:
+    """Gives a hash of the tree's arrays."""
+    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))).hexdigest()[
+        :16
+    ]
 
 
 def is_array(value: Any) -> bool:

@@ -4,19 +4,18 @@ from typing import NamedTuple
 
 import cv2
 import jax
-import matplotlib.cbook
 import numpy as np
 
 from facealign_jax.datasets.dataset import Dataset
-from facealign_jax.media.images import read_image
+from facealign_jax.media.pixels import to_grey
 from facealign_jax.methods.detector.detection import Detector, detect_and_predict
 from facealign_jax.methods.model import Model, Prediction, predict
+from facealign_jax.reports.portraits import portrait_view
 from facealign_jax.reports.scores import evaluate
 from facealign_jax.reports.speed import timed
 from facealign_jax.training.run import train
 
-_BOX = np.array([172, 150, 355, 335], np.float32)
-_SIDE_PX = 200
+_SIDE_PX, _FACE_SHARE = 200, 0.305
 _TRAINING_FACES, _TEST_FACES = 48, 8
 
 # An aligner, or an aligner with the detector that gives it its boxes.
@@ -32,8 +31,8 @@ class Portraits(NamedTuple):
 
 
 def make_portraits(labeller: Model) -> Portraits:
-    image = read_image(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
-    image, box = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), _BOX / 2
+    image, box = portrait_view(_SIDE_PX * 3 // 2, _FACE_SHARE)
+    image = to_grey(image)
     points, rng, rows = np.asarray(predict(labeller, image, box).points), np.random.default_rng(0), []
     for _ in range(_TRAINING_FACES + _TEST_FACES):
         linear, centre = np.eye(2) + rng.normal(0, 0.05, (2, 2)), (box[:2] + box[2:]) / 2
@@ -66,7 +65,7 @@ def check_training(method: str, faces: Portraits) -> tuple[float, float]:
         Dataset(faces.images[rows], faces.points[rows], faces.boxes[rows])
         for rows in (slice(_TEST_FACES, None), slice(_TEST_FACES))
     )
-    seconds, model = timed(train, f"{method}:smoke", training)
+    seconds, model = timed(lambda: train(f"{method}:smoke", training, cross_validation=0))
     return seconds, evaluate(model, test)["nme"]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from tqdm import tqdm
 
 from facealign_jax.datasets.dataset import Data, gather_faces
+from facealign_jax.datasets.face_boxes import extent, fitted_box
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.datasets.poses import VIEWS
 from facealign_jax.errors import InputError, raise_first
@@ -103,10 +104,17 @@ def score(model: Model, faces: list[AnnotatedFace]) -> Scores:
     """Aligns the faces from their boxes."""
     if (size := len(faces[0].points)) != model.scheme.size:
         raise InputError(f"{faces[0].where}: has {size} points, and the model {model.scheme.size}")
-    results = align_many([face.still for face in faces], model, boxes=[[face.box] for face in faces])
+    results = align_many([face.still for face in faces], model, boxes=[[_box(model, face)] for face in faces])
     # A score over fewer faces would mislead, so a bad photo is an error.
     aligned = raise_first(tqdm(results, total=len(faces), unit="face", leave=False, disable=None))
     return Scores([face for (face,) in aligned], faces, model.scheme)
+
+
+def _box(model: Model, face: AnnotatedFace) -> np.ndarray:
+    """Gives the face's box. A transferred model wants the whole face's, where that is only the points' extent."""
+    if model.heads and np.allclose(face.box, extent(face.points), rtol=0, atol=1):
+        return fitted_box(np.asarray(model.mean_shape), face.points)
+    return face.box
 
 
 def by_face(errors: np.ndarray) -> np.ndarray:

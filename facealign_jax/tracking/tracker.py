@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import extent
+from facealign_jax.datasets.face_boxes import extent, fitted_box
 from facealign_jax.media.stills import Photo, as_image
 from facealign_jax.media.video import Frame
 from facealign_jax.media.windows import box_size
@@ -124,7 +124,7 @@ class Tracker:
         for number, track in self._tracks.items():
             if track.seen == self._frame - 1:
                 points = track.points + track.velocity
-                face = cut_out(image, extent(points).astype(float)).refine(self._model, points)
+                face = cut_out(image, fitted_box(self._mean_shape, points)).refine(self._model, points)
                 if face.confidence >= max(_SURE, self._min_confidence or 0):
                     followed.append((number, face))
         sightings: list[Sighting] = []

@@ -31,7 +31,7 @@ _TO_PIXELS = np.maximum(
 
 @settings
 class Augmentation:
-    """`config.augment`, which docs/configs.md explains."""
+    """`config.augment`, which docs/configs.md explains. With `by_box`, a face is its box and not its points."""
 
     mirror: bool
     box_jitter: float
@@ -46,6 +46,7 @@ class Augmentation:
     trim: float = 0.0
     cuts: float = 0.0
     small_faces: float = 0.0
+    by_box: bool = False
 
 
 @batch
@@ -72,7 +73,8 @@ def augment(how: Augmentation, scheme: Scheme, mean_shape: Shape, face: CachedFa
     """Makes the sample that the face's `copy` and `seed` stand for. Copy 0 is the face as it is."""
     keys = jax.random.split(sample_key(face.seed, _KEY_PURPOSE), 10)
     strength = (face.copy > 0).astype(jnp.float32)
-    to_patch = box_frame(extent(face.points))
+    outline = face.box if how.by_box else extent(face.points)
+    to_patch = box_frame(outline)
     shape, own_box = to_patch.inverse()(face.points), to_patch.inverse()(face.box.reshape(2, 2)).ravel()
 
     # From here on, coordinates are in units of the face's size, around its middle.
@@ -81,12 +83,12 @@ def augment(how: Augmentation, scheme: Scheme, mean_shape: Shape, face: CachedFa
     deform = _Deformation(keys[0], strength * how.roll, strength * how.warp, mirrored, shape)
     moved, miss = deform.forward(shape)[order], own_box - extent(shape)
     miss = jnp.where(mirrored, miss[np.array([2, 1, 0, 3])] * np.array([-1, 1, -1, 1], np.float32), miss)
-    frame = canvas_frame(_jitter_box(keys[1], extent(moved) + miss, how, strength))
+    frame = canvas_frame(_jitter_box(keys[1], own_box if how.by_box else extent(moved) + miss, how, strength))
 
     # The warp is smooth, so it is worked out on a coarse grid and interpolated.
     nodes = to_patch(deform.backward(frame(pixel_grid(_NODES) * _NODE_SPACING)))
     (x, y), truth = _at_pixels(nodes), frame.inverse()(moved)
-    outline, hidden = extent(face.points), outside(face.points, face.bounds)[order]
+    hidden = outside(face.points, face.bounds)[order]
     canvas = sample_trimmed(
         keys[-1], face.patch, x, y, outline, face.bounds, face.background, strength * how.trim
     )

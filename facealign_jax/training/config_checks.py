@@ -7,12 +7,13 @@ from ml_collections import ConfigDict
 
 from facealign_jax.config_keys import AMOUNT, COUNT, FLAG, WHOLE, Choice, Keys, Number, within
 from facealign_jax.errors import InputError
+from facealign_jax.features import FEATURES
 from facealign_jax.features.learned import BACKBONES
 from facealign_jax.methods.cascade import Cascade, stage_settings
 from facealign_jax.methods.encoder import ENCODER_KEYS
 from facealign_jax.methods.learned.passes import Learned
 from facealign_jax.methods.model import METHODS
-from facealign_jax.model_files import DETECTOR
+from facealign_jax.model_files import DETECTOR, TRANSFER
 from facealign_jax.training.config_files import flat_config, named_configs
 
 _AMOUNTS = ("box_jitter", "loose_boxes", "roll", "blur", "noise", "jpeg", "occluders")
@@ -27,6 +28,14 @@ _SHARED: Keys = {
     **within("augment", {"mirror": FLAG, "warp": Number(0, 2), "lighting": Number(0, 1)}),
     **within("augment", dict.fromkeys(_AMOUNTS, Number())),
     **within("augment", dict.fromkeys(("trim", "cuts", "small_faces"), AMOUNT)),
+}
+_TRANSFER: Keys = {
+    **{key: rule for key, rule in _SHARED.items() if key != "refine_from"},
+    **{f"stages.{key}": ENCODER_KEYS[key] for key in ("face_px", "cell_px")},
+    **within("stages", {"feature": Choice(FEATURES), "spread": Number(0.01, 10), "ridge": Number(1e-6, 1e6)}),
+    "method": Choice([TRANSFER]),
+    "shape_ridge": Number(1e-6, 1e6),
+    "data.max_samples": COUNT,
 }
 _CHANCES = ("any_roll", "real_faces", "profiles", "occluders", "grey", "blur", "noise", "jpeg")
 _DETECTOR: Keys = {
@@ -48,6 +57,10 @@ def check_config(config: ConfigDict, prefix: str = "config.") -> None:
     """Raises `InputError` for a key that is missing or out of bounds, and warns of one that nothing reads."""
     if config.get("method") == DETECTOR:
         return _check_detector(config, prefix)
+    if config.get("method") == TRANSFER:
+        _check(config, _TRANSFER, prefix)
+        stage_settings(config)
+        return _warn_of_others(config, _TRANSFER, prefix)
     _check(config, {"method": Choice(METHODS), "backbone": Choice(BACKBONES, optional=True)}, prefix)
     method = METHODS[config.method]
     keys = {**_SHARED, **method.config_keys(config)}
@@ -75,7 +88,7 @@ def _check_detector(config: ConfigDict, prefix: str) -> None:
 
 def _warn_of_others(config: ConfigDict, keys: Keys, prefix: str) -> None:
     for key in flat_config(config).keys() - keys.keys():
-        if not key.startswith("polish."):
+        if not key.startswith("polish.") and key != "warm_start":
             log.warning("%s%s is no key of the method %s", prefix, key, config.method)
 
 

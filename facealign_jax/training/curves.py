@@ -4,10 +4,12 @@ import functools
 import json
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 from tensorboardX import SummaryWriter
 
@@ -21,9 +23,10 @@ log = logging.getLogger(__name__)
 
 
 class Curves:
-    """`kind` is the figures' group in TensorBoard."""
+    """`kind` is the figures' group in TensorBoard, and `level` that of their lines in the log."""
 
-    def __init__(self, workdir: Path, kind: str) -> None:
+    def __init__(self, workdir: Path, kind: str, level: int = logging.INFO) -> None:
+        self._level = level
         self._workdir, self._kind, self._started = workdir, kind, time.monotonic()
         self._errors: dict[int, dict[str, float]] = {}
 
@@ -31,7 +34,9 @@ class Curves:
         self._errors[stage] = errors
         if jax.process_index() == 0:
             figures = ", ".join(f"{name.replace('_', ' ')} {error:.3f}" for name, error in errors.items())
-            log.info("stage %d after %.0f s: %s", stage, time.monotonic() - self._started, figures)
+            log.log(
+                self._level, "stage %d after %.0f s: %s", stage, time.monotonic() - self._started, figures
+            )
             self._write()
 
     def _write(self) -> None:
@@ -47,20 +52,32 @@ class Curves:
 
 
 class NmeCurves(Curves):
-    def __init__(self, workdir: Path, scheme: Scheme, normaliser: str) -> None:
-        super().__init__(workdir, "error")
-        self._error_sums = functools.partial(_error_sums, scheme, normaliser)
+    """Given the curves of a cross-validation's `folds`, the validation NME is that of all their held-out faces."""
+
+    def __init__(
+        self,
+        workdir: Path,
+        scheme: Scheme,
+        normaliser: str,
+        folds: Sequence["NmeCurves"] = (),
+        level: int = logging.INFO,
+    ) -> None:
+        super().__init__(workdir, "error", level)
+        self._error_sums, self._folds = functools.partial(_error_sums, scheme, normaliser), folds
+        self._validation: dict[int, np.ndarray] = {}
 
     def report(self, stage: int, data: Split[Sample]) -> None:
         """Records the NME of the samples' shapes."""
-        train, validation = (
-            jax.device_get(self._error_sums(rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight))
-            for rows in (data.train, data.validation)
-        )
+
+        def sums_of(rows: Sample) -> np.ndarray:
+            return np.asarray(self._error_sums(rows.shape, rows.truth, rows.labelled, rows.copy, rows.weight))
+
+        held_out = [fold._validation[stage] for fold in self._folds] or [sums_of(data.validation)]
+        train, self._validation[stage] = sums_of(data.train), np.sum(held_out, axis=0)
         errors = {
             name + suffix: float(sums[row, 0] / sums[row, 1])
             for row, suffix in enumerate(("", "_augmented"))
-            for name, sums in (("train", train), ("validation", validation))
+            for name, sums in (("train", train), ("validation", self._validation[stage]))
         }
         self.record(stage, errors)
 

@@ -31,8 +31,12 @@ def fit_learned(
     curves: NmeCurves,
     sampler: Sampler,
     refiner: Any,
+    start: Learned | None,
 ) -> Learned:
-    """Trains all stages at once, calibrates them, and blends in the `refiner`, a stage of SDM, if there is one."""
+    """Trains all stages at once, from random weights or those of `start`, and calibrates them.
+
+    It blends in the `refiner`, a stage of SDM, if there is one.
+    """
     config, objective = task.config, Objective.of(task.config, task.scheme)
     sources = np.array([face.source for face in sampler.faces])
     chances = draw_weights(np.asarray(task.shapes), sources, task.scheme, config.data)
@@ -53,6 +57,7 @@ def fit_learned(
         )
 
     weights = jax.jit(lambda: Learned.random(config, task.scheme, task.mean_shape, int(sources.max()) + 1))()
+    weights = weights if start is None else _warm_start(weights, start)
     weights = descend_in_rounds(config, weights, batch_loss, sampler.how, read, checkpointer, report)
     learned = calibrated(weights, data.validation, config)
     if refiner is not None:
@@ -61,3 +66,12 @@ def fit_learned(
         learned = dataclasses.replace(learned, polish=fit_polish(refiner, few.at(shapes), occlusion))
         report(config.rounds + 1, learned)
     return learned
+
+
+def _warm_start(fresh: Learned, start: Learned) -> Learned:
+    """Takes the start's stages. Its labelling styles were those of other data sets, so they begin afresh."""
+    *earlier, last = start.stages
+    own = fresh.stages[-1]
+    precision = own.precision_head and (last.precision_head or own.precision_head)
+    last = dataclasses.replace(last, styles=own.styles, precision_head=precision)
+    return dataclasses.replace(fresh, stages=(*earlier, last))

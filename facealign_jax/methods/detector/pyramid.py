@@ -55,7 +55,10 @@ class Pyramid(NamedTuple):
         atlas = jnp.zeros((*self.shape, 3), jnp.float32)
         for index, level in enumerate(self.levels):
             image = average_pool(image, 2) if index else image
-            atlas = atlas.at[level.slices()].set(image)
+            margins = [
+                (own.start, side - own.stop) for own, side in zip(level.slices(), self.shape, strict=True)
+            ]
+            atlas += jnp.pad(image, (*margins, (0, 0)))
         return atlas
 
     def cell_levels(self) -> np.ndarray:

@@ -24,6 +24,7 @@ from facealign_jax.media.stills import Still
 from facealign_jax.methods.detector.detection import Detector
 from facealign_jax.methods.detector.loss import Losses, Scene, scene_losses
 from facealign_jax.model_files import save
+from facealign_jax.model_files.flat import fingerprint
 from facealign_jax.training.checkpoints import Checkpointer
 from facealign_jax.training.curves import Curves
 from facealign_jax.training.descent import descend_in_rounds, rows_per_device
@@ -58,13 +59,13 @@ class Sources(NamedTuple):
 
 
 def train_detector(
-    config: ConfigDict, data: Data, backgrounds: list[Path], workdir: Path, keep: bool
+    config: ConfigDict, data: Data, backgrounds: list[Path], workdir: Path, keep: bool, start: Detector | None
 ) -> Detector:
     """Trains a detector on all devices, or resumes the run. To `keep` it, saves it in the workdir."""
     sources = gather_sources(data, backgrounds, config.data.max_faces or None)
     training, validation = load_pictures(sources, config.data.validation_share)
-    with claim(workdir, config, sources.identity()):
-        detector = fit_detector(config, training, validation, workdir)
+    with claim(workdir, config, sources.identity() | ({"init": fingerprint(start)} if start else {})):
+        detector = fit_detector(config, training, validation, workdir, start)
         if keep and jax.process_index() == 0:
             save(detector, workdir / MODEL_FILE)
             log.info("wrote %s", workdir / MODEL_FILE)
@@ -103,7 +104,9 @@ def load_pictures(sources: Sources, share: float) -> tuple[Pictures, Pictures]:
     return Pictures(photos[0], faces[0]), Pictures(photos[1], faces[1])
 
 
-def fit_detector(config: ConfigDict, training: Pictures, validation: Pictures, workdir: Path) -> Detector:
+def fit_detector(
+    config: ConfigDict, training: Pictures, validation: Pictures, workdir: Path, start: Detector | None = None
+) -> Detector:
     log.info(
         "detector: %d photos and %d faces to paste, and %d and %d to validate, on %d devices",
         *(*map(len, training), *map(len, validation), jax.device_count()),
@@ -143,7 +146,7 @@ def fit_detector(config: ConfigDict, training: Pictures, validation: Pictures, w
             figures |= {part: sum(means.values()), **means}
         curves.record(number, figures)
 
-    start = jax.jit(lambda: Detector.random(config))()
+    start = start or jax.jit(lambda: Detector.random(config))()
     return descend_in_rounds(
         config, start, total_loss, None, functools.partial(read, "train"), Checkpointer(workdir), report
     )

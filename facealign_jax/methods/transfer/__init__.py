@@ -1,0 +1,1 @@
+"""Transfer: a user's landmarks from a trained model's, learned from few faces."""

@@ -1,0 +1,56 @@
+"""Finding likely labelling mistakes: the faces whose labels a model's points explain worst."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from facealign_jax.datasets.face_boxes import fit_known, fitted_box, in_units_of
+from facealign_jax.datasets.readers.annotation import Annotation
+from facealign_jax.errors import InputError
+from facealign_jax.methods.model import Model
+from facealign_jax.methods.transfer.geometry import fit_geometry, in_typical_distances, source_face
+from facealign_jax.photos.cutouts import Cutout, cut_out, predict_in_batches
+from facealign_jax.threads import map_ahead
+from facealign_jax.training.placement import place_labels
+
+_FEWEST_FACES = 4
+# Stiffer than a transfer's, so that the map can't bend to a mistake.
+_RIDGE = 0.1
+
+
+class Suspect(NamedTuple):
+    """A face, its disagreement over the median face's, its worst point, and how far off that is in pixels."""
+
+    face: Annotation
+    disagreement: float
+    point: int
+    pixels: float
+
+
+def rank_by_disagreement(model: Model, faces: list[Annotation]) -> list[Suspect]:
+    """Maps the model's points to the labels as a transfer does, and ranks the faces by what is left."""
+    if len(faces) < _FEWEST_FACES:
+        raise InputError(f"that needs {_FEWEST_FACES} faces")
+    typical, mean_shape = place_labels(model, faces).labels, np.asarray(model.mean_shape)
+
+    def cut(face: Annotation) -> Cutout:
+        roll = np.angle(fit_known(typical, face.points)[0], deg=True)
+        return cut_out(face.still.read(), fitted_box(typical, face.points), float(roll))
+
+    cutouts, ahead = itertools.tee(map_ahead(cut, faces))
+    results = zip(cutouts, predict_in_batches(model, ahead), strict=False)
+    found = [cutout.face(result).points for cutout, result in results]
+    sources = np.stack([in_units_of(mean_shape, own, own) for own in found])
+    labels = np.stack(
+        [in_units_of(mean_shape, own, face.points) for own, face in zip(found, faces, strict=True)]
+    )
+    face_3d, sides = source_face(mean_shape, model.mean_face_3d), np.ones(len(faces))
+    residuals = fit_geometry(face_3d, typical, sources, labels, sides, _RIDGE / len(faces)).residuals
+    # The fourth power lets one point that is far off count beside many that are a little off.
+    surprises = in_typical_distances(residuals)
+    totals, worst = np.nanmean(surprises**4, axis=1) ** 0.25, np.nanargmax(surprises, axis=1)
+    sizes = np.array([abs(fit_known(mean_shape, own)[0]) for own in found])
+    pixels = sizes * np.linalg.norm(residuals[np.arange(len(faces)), worst], axis=1)
+    suspects = map(Suspect, faces, totals / max(np.median(totals), 1e-3), worst, pixels)
+    return sorted(suspects, key=lambda suspect: -suspect.disagreement)
