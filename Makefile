@@ -18,7 +18,7 @@ test-full: .venv/installed-test
 	$(PYTEST) -m "slow or not slow"
 	$(MAKE) test-floors
 
-# The oldest versions that setup.cfg allows. They have wheels for Python 3.11 and 3.12.
+# The oldest versions that setup.cfg allows. They have wheels for Python 3.11 and 3.12, and are too old for `onnx`.
 test-floors: .venv-floors/installed
 	$(subst .venv,.venv-floors,$(PYTEST))
 
@@ -40,5 +40,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-test: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[test]"
+	$(BIN)/pip install --quiet --editable ".[test,onnx]"
 	touch $@ .venv/installed

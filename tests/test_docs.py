@@ -34,9 +34,12 @@ def test_a_notebook_is_stored_clean_and_runs(path, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if "```python" in page.read_text() and page.stem != "export"],
+    ids=lambda page: page.stem,
 )
 def test_a_pages_examples_run_in_order(page, scene, tmp_path):
+    """The examples for ONNX Runtime are run in test_export.py."""
     shutil.copy(PORTRAIT, tmp_path / "photo.jpg")
     write_video(tmp_path / "clip.mp4", [scene] * 2)
     program = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

@@ -1,6 +1,7 @@
 """A tiny fit of every method and of each paper's config, and the files and workdirs of earlier formats."""
 
 import contextlib
+import functools
 import json
 import shutil
 import sys
@@ -16,12 +17,15 @@ from helpers import ROOT, distance, enable_x64, final_error
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
+from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.methods.model import METHODS
 from facealign_jax.platforms import as_accelerator
 from facealign_jax.training import descent
+from facealign_jax.training.corpus import Corpus
 
 BUILT_IN = ("sdm", "srd", "osrd", "cfss", "learned")
 (IMAGE,), (POINTS,), (BOX,) = cartoons(1, seed=1)
+train_once = functools.partial(fa.train, cross_validation=0)
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +52,10 @@ def error(model):
 
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_path):
-    model = fa.train(get_config(method), folder, tmp_path)
+    model = train_once(get_config(method), folder, tmp_path)
     assert error(model) < 4.5 and isinstance(model.aligner, METHODS[method])
     chex.assert_trees_all_close(fa.load(tmp_path / "model.safetensors"), model)
-    chex.assert_trees_all_close(fa.train(get_config(method), folder, tmp_path), model)
+    chex.assert_trees_all_close(train_once(get_config(method), folder, tmp_path), model)
     assert "stage_2: resumed" in (tmp_path / "train.log").read_text()
     if method.endswith("srd"):
         stage = model.aligner.stages[0]
@@ -69,7 +73,7 @@ def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_
     ],
 )
 def test_a_papers_config_fits(name, faces, tmp_path):
-    model = fa.train(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces, tmp_path)
+    model = train_once(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces, tmp_path)
     assert error(model) < 4.5
     assert jax.tree.structure(fa.load(tmp_path / "model.safetensors")) == jax.tree.structure(model)
     if name == "cfss":
@@ -81,7 +85,7 @@ def test_a_papers_config_fits(name, faces, tmp_path):
 def test_joint_learning_weighs_shape_and_appearance_alike_whatever_the_displacements_norm(faces):
     config = get_config("srd")
     config.learning, config.stages.displacement_norm = "joint", (30.0,)
-    assert error(fa.train(config, faces)) < 6
+    assert error(train_once(config, faces)) < 6
 
 
 def test_osrd_learns_occluders_from_a_second_set_but_not_its_labelling_style(faces):
@@ -94,7 +98,7 @@ def test_osrd_learns_occluders_from_a_second_set_but_not_its_labelling_style(fac
     config = get_config("osrd")
     config.data.occlusion_set_copies, config.stages.occlusion_set_weight = 1, (0.01,)
     config.occlusion = dict(config.confidence, face_px=48, reach=1.6, components=8)
-    model = fa.train(config, [faces, fa.Dataset(images[:120], labels[:120], boxes[:120], marks[:120])])
+    model = train_once(config, [faces, fa.Dataset(images[:120], labels[:120], boxes[:120], marks[:120])])
     found = jax.vmap(fa.predict, (None, 0, 0))(model, images[120:], boxes[120:])
     assert abs(np.mean((found.points - points[120:])[::2, :, 1])) < 4  # at full weight, over half of the 12
     by_kind = np.asarray(found.occlusion)[:, :2].reshape(15, 2, 2).mean(0)
@@ -158,7 +162,7 @@ def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder
 @pytest.mark.parametrize("method", ["sdm", "osrd"])
 def test_samples_on_the_devices_and_on_disk_give_the_same_model(method, faces):
     resident, streamed = (
-        fa.train(get_config(method), faces, device_memory=megabytes) for megabytes in (1000, 0)
+        train_once(get_config(method), faces, device_memory=megabytes) for megabytes in (1000, 0)
     )
     chex.assert_trees_all_equal(resident, streamed)
 
@@ -170,7 +174,7 @@ def test_training_runs_the_public_functions(method, function, faces):
     public, called = getattr(fa.cfss if method == "cfss" else fa.srd, function), set()
     sys.setprofile(lambda frame, *_: called.add(frame.f_code))
     try:
-        fa.train(get_config(method), faces)
+        train_once(get_config(method), faces)
     finally:
         sys.setprofile(None)
     assert public.__code__ in called
@@ -183,7 +187,7 @@ def test_several_sets_with_missing_and_covered_points_mix(folder, tmp_path, monk
     # Padding a picture on the right and below moves no point.
     sized = [np.pad(image, (0, index)) for index, image in enumerate(images)]
     mixed = [fa.Dataset(sized, gaps, boxes, occluded=np.zeros((60, 6))), folder]
-    model = fa.train(get_config("sdm"), mixed, tmp_path)
+    model = train_once(get_config("sdm"), mixed, tmp_path)
     assert "80 training and 20 validation faces" in (tmp_path / "train.log").read_text()
     figures = fa.evaluate(model, fa.Dataset(images, gaps, boxes))
     found = np.stack([face.points for (face,) in fa.align_many(images, model, boxes=boxes[:, None])])
@@ -207,7 +211,7 @@ def test_without_a_workdir_nothing_is_left_on_disk_and_64_bit_mode_does_no_harm(
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     with enable_x64():
-        model = fa.train(get_config("sdm"), faces, device_memory=0)
+        model = train_once(get_config("sdm"), faces, device_memory=0)
     assert error(model) < 4.5 and not list(tmp_path.iterdir())
 
 
@@ -234,5 +238,41 @@ def test_the_learned_state_never_leaves_the_devices(hardware, shapes, faces, mon
     del config.polish
     config.update(updates=60, batch_size=3, zooms=(1.0,))
     with hardware():
-        fa.train(config, faces)
+        train_once(config, faces)
     assert seen == [shapes] * 60
+
+
+@pytest.mark.parametrize("method", BUILT_IN)
+def test_every_method_learns_from_faces_that_all_lack_a_point(method, tmp_path):
+    images, points, boxes = cartoons(40)
+    points[np.arange(40), np.arange(40) % 6] = np.nan
+    model = train_once(get_config(method), fa.Dataset(images, points, boxes), tmp_path)
+    assert "32 training and 8 validation faces" in (tmp_path / "train.log").read_text()
+    assert error(model) < 4.5 and model.scheme.mirror == (1, 0, 2, 4, 3, 5)
+
+
+@pytest.mark.parametrize(
+    "method", ["sdm", *(pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN[1:])]
+)
+def test_few_faces_are_cross_validated_and_then_all_trained_on(method, faces, tmp_path):
+    model = fa.train(get_config(method), faces, tmp_path)
+    log, folds = (
+        (tmp_path / "train.log").read_text(),
+        [final_error(tmp_path / f"fold_{n}") for n in (1, 2, 3)],
+    )
+    assert "40 training faces" in log and f"cross-validated NME is {final_error(tmp_path):.2f}" in log
+    assert final_error(tmp_path) == pytest.approx(np.average(folds, weights=[14, 13, 13]), rel=1e-4)
+    on_new_faces = fa.evaluate(model, fa.Dataset(*cartoons(60, seed=3)))["nme"]
+    assert final_error(tmp_path) == pytest.approx(on_new_faces, rel=0.3)
+    chex.assert_trees_all_close(fa.train(get_config(method), faces, tmp_path), model)
+
+
+def test_each_photo_is_held_out_once_and_whole():
+    images, points, boxes = cartoons(7)
+    faces = fa.Dataset([*images, *images], [*points, *points + 1], [*boxes, *boxes]).faces
+    whole, folds = Corpus(faces, Scheme(6), [], None, [], folds=3).divide(get_config("sdm"))
+    assert len(whole.training) == 14
+    assert sorted(face.where for fold in folds for face in fold.validation) == sorted(f.where for f in faces)
+    for training, validation, _ in folds:
+        assert len(training + validation) == 14
+        assert not {face.photo for face in training} & {face.photo for face in validation}

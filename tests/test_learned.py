@@ -57,7 +57,9 @@ def test_a_model_takes_the_style_of_the_set_that_counts_most(tmp_path):
     config = get_config("learned")
     del config.polish
     config.update(updates=300, zooms=(1.0,), first_style=1.0)
-    model = fa.train(config, [fa.Dataset(images, points, boxes), fa.Dataset(*others)], tmp_path)
+    model = fa.train(
+        config, [fa.Dataset(images, points, boxes), fa.Dataset(*others)], tmp_path, cross_validation=0
+    )
     images, points, boxes = cartoons(20, seed=4)
     found = jax.vmap(fa.predict, (None, 0, 0))(model, images, boxes).points
     assert abs(np.mean(np.asarray(found)[:, 2, 0] - points[:, 2, 0])) < 2

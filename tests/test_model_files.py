@@ -56,7 +56,7 @@ def labelled(**metadata):
         (pickle.dumps({"weights": [1, 2, 3]}), "foreign"),
         (b"version https://git-lfs.github.com/spec/v1", "foreign"),
         (labelled(format="pt"), "foreign"),
-        (labelled(format="facealign-jax", format_version="5"), "version 5 is newer"),
+        (labelled(format="facealign-jax", format_version="6"), "version 6 is newer"),
         (labelled(format="facealign-jax", format_version="2"), "damaged"),
         (labelled(format="facealign-jax", format_version="1", structure="{"), "damaged"),
     ],
@@ -92,7 +92,7 @@ def saved(tmp_path_factory):
 def test_a_file_is_a_config_and_arrays_by_path(saved):
     with safetensors.safe_open(saved, "numpy") as file:
         metadata, names = file.metadata(), file.keys()
-    assert metadata["format_version"] == "4" and json.loads(metadata["config"])["method"] == "cfss"
+    assert metadata["format_version"] == "5" and json.loads(metadata["config"])["method"] == "cfss"
     assert "aligner.stages.0.regressors.0.squeeze" in names
     assert not re.search(r"Stage|Encoder|Linear", json.dumps(metadata))
 

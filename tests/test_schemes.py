@@ -9,6 +9,7 @@ from facealign_jax.datasets.faces import read_faces
 from facealign_jax.datasets.scheme_files import choose_scheme
 from facealign_jax.geometry.layouts import BUILT_IN, scheme_for
 from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.geometry.symmetry import find_mirror
 from facealign_jax.training.config_files import load_config
 from facealign_jax.training.run import train
 
@@ -68,9 +69,39 @@ def test_five_points_train(name, described, toy_faces, tmp_path):
         write_pts((data / face.name).with_suffix(".pts"), face.points[[36, 45, 30, 48, 54]])
     (tmp_path / "five.json").write_text(json.dumps(FIVE))
     config = load_config(f"{name}:smoke", {"data.copies": 6, "augment.loose_boxes": 0.1})
-    model = fa.load(train(config, data, tmp_path, scheme_file=tmp_path / "five.json" if described else None))
-    log = (tmp_path / "train.log").read_text()
-    assert ("not mirrored" in log, "of the face size" in log) == (not described, not described)
-    assert bool(model.scheme.mirror) == described and final_error(tmp_path) < 6
+    scheme_file = tmp_path / "five.json" if described else None
+    model = train(config, data, tmp_path, scheme_file=scheme_file, cross_validation=0)
+    assert ("of the face size" in (tmp_path / "train.log").read_text()) == (not described)
+    assert list(model.scheme.mirror) == FIVE["mirror"] and final_error(tmp_path) < 6
     face = read_faces(data, "test")[0]
     assert distance(fa.align(face.still.path, model, boxes=[face.box])[0].points, face.points) < 3
+
+
+def views(shape, rng, missing=0.0):
+    """Twenty noisy copies, each with a size, place and roll of its own, and all a little tilted."""
+    points = (shape + rng.normal(0, 0.006, (20, *shape.shape))) @ [1, 1j]
+    points = points * np.exp(rng.normal(5, 0.3, (20, 1)) + 1j * rng.normal(0.1, 0.1, (20, 1))) + 300
+    points[rng.random(points.shape) < missing] = np.nan + np.nan * 1j
+    return np.stack([points.real, points.imag], axis=-1)
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize("seed", range(4))
+def test_mirror_pairs_are_found_in_any_order_of_the_points(seed, missing):
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(68)
+    found = find_mirror(views(np.asarray(fa.load("sdm").mean_shape)[order], rng, missing))
+    assert order[list(found)].tolist() == np.array(BUILT_IN[68].mirror)[order].tolist()
+
+
+@pytest.mark.parametrize("kept", [[0, 36, 45, 30, 48, 54], [*range(9), *range(17, 68)]])
+def test_a_scheme_with_points_on_one_side_alone_has_no_mirror(kept):
+    assert find_mirror(views(np.asarray(fa.load("sdm").mean_shape)[kept], np.random.default_rng(0))) == ()
+
+
+def test_real_pairs_are_found_with_points_missing_even_on_closed_lips(shared):
+    shapes = np.stack([face.points for face in read_faces(shared / "london/train", "train")])
+    mirror = find_mirror(shapes)
+    assert mirror[:2] == (1, 0) and mirror[94:104] == (98, 97, 96, 95, 94, 103, 102, 101, 100, 99)
+    shapes[np.random.default_rng(0).random(shapes.shape[:2]) < 0.2] = np.nan
+    assert find_mirror(shapes) == mirror

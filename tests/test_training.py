@@ -38,7 +38,12 @@ EVERY_METHOD = [pytest.param(name, marks=() if name == QUICK else pytest.mark.sl
 
 def training(name, data, workdir, *extra):
     # 21 faces and 63 samples, which neither 2 nor 4 divides, in several batches.
-    small = ("--config.data.copies=3", "--config.data.balance=0", "--config.batch_size=8")
+    small = (
+        "--config.data.copies=3",
+        "--config.data.balance=0",
+        "--config.batch_size=8",
+        "--cross_validation=0",
+    )
     small += ("--config.data.validation_copies=7",)  # or the augmented error is that of one or two samples
     small += ("--config.updates=40", "--config.faces_per_step=7") if name.startswith("learned") else ()
     return ("train", "--config", f"{name}:smoke", "--data", data, "--workdir", workdir, *small, *extra)
@@ -171,7 +176,7 @@ def test_a_run_that_ends_worse_than_the_mean_shape_fails(toy_faces, tmp_path):
     write_boxes(folder, boxes)
     config = load_config("sdm:smoke", {"data.copies": 6, "augment.mirror": False, "augment.box_jitter": 0.1})
     with pytest.raises(fa.InputError, match="worse than the mean shape"):
-        train(config, str(folder), str(tmp_path / "run"), cache=str(tmp_path / "cache"))
+        train(config, str(folder), str(tmp_path / "run"), cache=str(tmp_path / "cache"), cross_validation=0)
     assert [path.name for path in tmp_path.glob("run/*.safetensors")] == ["failed.safetensors"]
 
 
@@ -254,7 +259,7 @@ def test_a_face_without_occlusion_labels_is_judged_only_if_no_face_has_any(sampl
 @pytest.mark.parametrize("variant", ["", ":paper", ":smoke"])
 @pytest.mark.parametrize("name", named_configs())
 def test_named_configs_are_valid_and_load_by_path_too(name, variant):
-    if name.startswith(("learned", "detector")) and variant == ":paper":
+    if name.startswith(("learned", "detector", "transfer")) and variant == ":paper":
         with pytest.raises(fa.InputError, match="no variant"):
             load_config(name + variant)
         return

@@ -34,8 +34,9 @@ def claim(folder: Path, config: ConfigDict, data: dict[str, Any]) -> Iterator[No
         except filelock.Timeout:
             raise InputError(f"{folder}: another run is training in this workdir") from None
         # Other hosts may be writing to the crop cache just now.
-        for place in (".", "checkpoints", "cache")[: 3 if jax.process_count() == 1 else 2]:
-            for draft in drafts_in(folder / place):
+        caches = [folder / "cache"] if jax.process_count() == 1 else []
+        for place in (folder, folder / "checkpoints", *folder.glob("fold_*/**/"), *caches):
+            for draft in drafts_in(place):
                 draft.unlink()
         for name, content in identity.items():
             if not (folder / name).exists():

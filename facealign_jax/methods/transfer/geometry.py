@@ -105,8 +105,8 @@ def _place_on_face(face: np.ndarray, usual: np.ndarray, placed: np.ndarray) -> n
     nearest = distances_between(_parted(placed), _parted(usual)).argmin(1)
     offsets, edges = placed - usual[nearest], ConvexHull(usual, qhull_options="QJ").equations
     outside = np.maximum(placed @ edges[:, :2].T + edges[:, 2], 0).max(1)
-    depth = nearness(distances_between(placed, usual)) @ face[:, 2] + outside
-    return np.c_[face[nearest, :2] + offsets * (1 - np.exp(-((offsets / _SAME) ** 2))), depth]
+    flat = face[nearest, :2] + offsets * (1 - np.exp(-((offsets / _SAME) ** 2)))
+    return np.c_[flat, nearness(distances_between(flat, face[:, :2])) @ face[:, 2] + outside]
 
 
 def _parted(shape: np.ndarray) -> np.ndarray:
