@@ -98,7 +98,7 @@ def _outputs(model: Model | Detector, max_faces: int, image: Any, box: Any = Non
 
 
 def _convert(converter: Any, function: Callable[..., Arrays], inputs: Arrays) -> bytes:
-    """Traces the kernels' plain forms, as ONNX Runtime's optimiser breaks the CPU's, and unrolls the loops."""
+    """Traces the kernels' plain forms, as the CPU's are for XLA alone, and unrolls loops, which runs faster."""
     names = list(jax.eval_shape(function, **inputs))
     try:
         with as_accelerator(), jax.disable_jit():

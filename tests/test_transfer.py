@@ -115,7 +115,7 @@ def test_a_start_that_cant_be_used_says_why_and_claims_no_workdir(arguments, cau
     images, points, boxes = cartoons(4)
     with pytest.raises(fa.InputError, match=cause):
         fa.train(
-            data=fa.Dataset(images // 255 + boxes[0, 0] * np.eye(160), points, boxes),
+            data=fa.Dataset(np.full_like(images, 90), points, boxes),
             workdir=tmp_path / "run",
             **arguments,
         )
@@ -183,7 +183,9 @@ def test_it_works_under_vmap_and_grad_and_in_the_tracker(model, scene):
 def test_it_learns_a_shift_of_any_part_of_the_face(start, kept, count, toy_faces, portrait, portrait_points):
     chosen = read_faces(toy_faces, "train")[:count]
     labels = [face.points[list(kept)] + [0, 2] for face in chosen]
-    model = fa.train(data=fa.Dataset([face.still.path for face in chosen], labels), init=start)
+    model = fa.train(
+        data=fa.Dataset([face.still.path for face in chosen], labels), init=start, cross_validation=2
+    )
     assert distance(fa.align(portrait, model)[0].points, portrait_points[list(kept)] + [0, 4]) < 2
     assert bool(model.scheme.mirror) == (len(kept) != 6)
 
@@ -204,17 +206,9 @@ def test_a_transferred_model_is_a_start_too_even_for_faces_on_their_side(
 
 @pytest.mark.slow
 def test_the_command_gives_the_same_model_on_one_device_and_on_four(faces, tmp_path):
+    arguments = ("train", "--init", START, "--data", faces, "--config.data.copies=4", "--cross_validation=2")
     for devices in (1, 4):
-        arguments = (
-            "--init",
-            START,
-            "--data",
-            faces,
-            "--workdir",
-            tmp_path / str(devices),
-            "--config.seed=3",
-        )
-        finish(start_command("train", *arguments, devices=devices))
+        finish(start_command(*arguments, "--workdir", tmp_path / str(devices), devices=devices))
     assert final_error(tmp_path / "4") == pytest.approx(final_error(tmp_path / "1"), rel=0.01)
 
 
