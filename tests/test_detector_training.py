@@ -91,6 +91,15 @@ def test_a_run_resumes_to_the_same_detector(run, photos, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_run_goes_on_from_the_bundled_detector(photos, scene):
+    start = fa.load("detector")
+    trained = fa.train(fa.load_config("detector:smoke", {"updates": 6}), photos, init=start)
+    assert 0 < np.abs(trained.proposal.stem.weights - start.proposal.stem.weights).max() < 0.02
+    (face,) = fa.align(scene, detector=trained)
+    assert np.abs(face.box - PORTRAIT_BOX / 2).max() < 25
+
+
+@pytest.mark.slow
 def test_one_device_and_four_agree(photos, tmp_path):
     few = "--config.updates=6", "--config.scenes_per_step=5"
     finish(*(start_command(*training(photos, tmp_path / str(n), *few), devices=n) for n in (1, 4)))

@@ -95,6 +95,7 @@ def test_its_run_is_cross_validated_and_belongs_to_its_start(model, workdir, fac
 def test_inspect_shows_the_pairs_and_puts_the_mislabelled_face_first(faces, cli, tmp_path):
     status, out, _ = cli("inspect", faces, "--sheet", tmp_path / "sheet.png", "--model", START)
     assert status == 0 and "counted from 0: 0-1 3-4 5-6\n" in out and "23 faces with missing points" in out
+    assert "with --init, it will mirror, and divide by the inter-pupil distance" in out
     first, pixels = re.search(r"has 1:\n  (\S+): [\d.]+; point 5 is (\d+) px", out).groups()
     assert first == read_faces(faces, "train")[2].where and int(pixels) == pytest.approx(15, abs=2)
 
@@ -107,6 +108,7 @@ def test_inspect_shows_the_pairs_and_puts_the_mislabelled_face_first(faces, cli,
         ({"init": "nowhere"}, "neither a model file"),
         ({"config": "sdm", "init": "sdm"}, "leave out the config"),
         ({"config": "learned", "init": START}, "other landmarks than the data"),
+        ({"config": fa.load_config("transfer", {"stages.feature": "learned"})}, "can't be learned"),
         ({"init": START, "cross_validation": 1}, "2 folds or more"),
         ({"init": START}, "finds a face at the labels of only 0"),
     ],

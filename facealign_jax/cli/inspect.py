@@ -21,6 +21,7 @@ from facealign_jax.datasets.scheme_files import choose_scheme
 from facealign_jax.datasets.selection import find_parts
 from facealign_jax.errors import InputError, attempt
 from facealign_jax.geometry.metrics import normalisers_for
+from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.symmetry import mirror_pairs
 from facealign_jax.jobs.outputs import DRAWING_MARK, write_image
 from facealign_jax.methods.model import Model
@@ -28,6 +29,7 @@ from facealign_jax.model_files import load_aligner
 from facealign_jax.photos.drawing import contact_sheet
 from facealign_jax.reports.disagreement import rank_by_disagreement
 from facealign_jax.threads import map_ahead
+from facealign_jax.training.placement import named_after, place_labels
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("sheet", "contact_sheet.landmarks.jpg", "The .jpg or .png file to draw.", FLAGS)
@@ -35,7 +37,7 @@ flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.",
 flags.DEFINE_string("model", "default", "The model that the labels are compared with, of any scheme.", FLAGS)
 define_plugin(FLAGS, __name__)
 
-_SHEET_FACES, _SUSPECTS = 48, 5
+_SHEET_FACES, _SUSPECTS, _FEWEST_COMPARED = 48, 5, 4
 
 log = logging.getLogger(__name__)
 
@@ -61,13 +63,12 @@ def run(arguments: list[str]) -> int:
     print(f"{len(problems)} bad files or faces")
     print(f"{np.isnan(shapes).any((1, 2)).sum()} faces with missing points, which training fills in")
     print(f"{sum(outside for _, outside in faces)} faces with points outside the image, which are used")
-    print(
-        f"training will {'' if scheme.mirror else 'not '}mirror, and divide by the {normalisers_for(scheme)[0]}"
-    )
+    print(f"training will {_plan(scheme, shapes)}")
     if scheme.mirror:
         pairs = " ".join(f"{point}-{twin}" for point, twin in mirror_pairs(scheme.mirror))
         print(f"mirror pairs, counted from 0: {pairs or 'none, as all points lie on the axis'}")
-    _print_suspects(model, [face for face, _ in faces])
+    if error := attempt(_compare, model, scheme, [face for face, _ in faces]):
+        print(f"the labels are not compared with the model: {error}")
     shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
     write_image(
         sheet, contact_sheet((face.still.read(), face.points, face.still.path.name) for face in shown)
@@ -76,10 +77,18 @@ def run(arguments: list[str]) -> int:
     return int(bool(problems))
 
 
-def _print_suspects(model: Model, faces: list[Annotation]) -> None:
-    if isinstance(suspects := attempt(rank_by_disagreement, model, faces), InputError):
-        print(f"the labels are not compared with the model: {suspects}")
-        return
+def _plan(scheme: Scheme, shapes: np.ndarray) -> str:
+    return f"{'' if scheme.mirror else 'not '}mirror, and divide by the {normalisers_for(scheme, shapes)[0]}"
+
+
+def _compare(model: Model, scheme: Scheme, faces: list[Annotation]) -> None:
+    """Prints what a transfer from the model would do otherwise, and the likely labelling mistakes."""
+    if len(faces) < _FEWEST_COMPARED:
+        raise InputError(f"that needs {_FEWEST_COMPARED} faces")
+    placement, shapes = place_labels(model, faces), np.stack([face.points for face in faces])
+    if (plan := _plan(named_after(model, scheme, placement), shapes)) != _plan(scheme, shapes):
+        print(f"with --init, it will {plan}")
+    suspects = rank_by_disagreement(model, faces, placement.labels)
     print("the faces that disagree most with the model, where a typical one has 1:")
     for face, disagreement, point, pixels in suspects[:_SUSPECTS]:
         print(

@@ -7,13 +7,10 @@ An input is an image, a video, or a folder of them. After an interruption, the s
 """
 
 import dataclasses
-import hashlib
 import os
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 from absl import flags
 
 from facealign_jax.cli.arguments import define_plugin, parse
@@ -29,6 +26,7 @@ from facealign_jax.jobs.run import Run
 from facealign_jax.jobs.writer import Writer
 from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.model_files import load_aligner
+from facealign_jax.model_files.flat import fingerprint
 from facealign_jax.photos.detectors import load_detector
 from facealign_jax.photos.tiles import TiledDetector
 
@@ -78,7 +76,7 @@ def run(arguments: list[str]) -> int:
 
     has_frames = any(each.kind != "photo" or each.still.frame is not None for each in inputs)
     row_format = Csv(out, model.scheme, has_frames) if out and out.suffix.lower() == ".csv" else JsonLines()
-    weights = _digest((model, detector.weights if isinstance(detector, TiledDetector) else None))
+    weights = fingerprint((model, detector.weights if isinstance(detector, TiledDetector) else None))
     command = repr((os.getcwd(), paths, FLAGS.boxes, options, row_format.header, weights))
     with (
         exiting_on_signals() as check_signals,
@@ -88,9 +86,3 @@ def run(arguments: list[str]) -> int:
         writer = Writer(options, model.scheme, names, row_format, destination)
         Run(model, inputs, writer, check_signals).finish()
     return int(bool(writer.errors))
-
-
-def _digest(models: Any) -> str:
-    return hashlib.sha256(
-        b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(models))
-    ).hexdigest()

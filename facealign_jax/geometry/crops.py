@@ -15,7 +15,7 @@ from facealign_jax.kernels import mean_last, sample_image, take, unfused
 Grey = Real[Array, "height width"]
 Image = Grey | Real[Array, "height width channels"]
 
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 _UNROLLED_TAPS = 6
 
 
@@ -136,4 +136,4 @@ def _grey(image: Image) -> Float[Array, "height width"]:
         return image
     if image.shape[2] == 1:
         return image[..., 0]
-    return _LUMA[0] * image[..., 0] + _LUMA[1] * image[..., 1] + _LUMA[2] * image[..., 2]
+    return LUMA[0] * image[..., 0] + LUMA[1] * image[..., 1] + LUMA[2] * image[..., 2]

@@ -68,7 +68,7 @@ def is_huge(path: Path) -> bool:
     with contextlib.suppress(InputError):
         if os.path.isfile(path):  # a pipe can be read only once
             with _opened(path) as image:
-                return image.width * image.height > _HUGE_PIXELS
+                return _is_huge(image)
     return False
 
 
@@ -158,6 +158,10 @@ def _undecoded_file(image: Image.Image) -> IO[bytes] | None:
     return getattr(image, "fp", None) if getattr(image, "tile", None) else None
 
 
+def _is_huge(image: Image.Image) -> bool:
+    return image.width * image.height > _HUGE_PIXELS
+
+
 def _is_paged(image: Image.Image) -> bool:
     return image.format in _PAGED_FORMATS and getattr(image, "is_animated", False)
 
@@ -191,9 +195,7 @@ def _turn_left_to_do(image: Image.Image) -> int:
 def _decoded(image: Image.Image) -> np.ndarray:
     """Grey, RGB or RGBA, at the file's own depth."""
     # Pillow would keep only the high byte of deep colour, and hold four copies of a WebP.
-    is_huge_webp = (
-        image.format == "WEBP" and image.width * image.height > _HUGE_PIXELS and not _is_paged(image)
-    )
+    is_huge_webp = image.format == "WEBP" and _is_huge(image) and not _is_paged(image)
     file = getattr(image, "fp", None) if is_huge_webp else _undecoded_file(image)
     if file and (is_huge_webp or _has_deep_colour(image)):
         file.seek(0)

@@ -47,9 +47,8 @@ def unflatten(kind: Any, flat: Flat, branch: str = "") -> Any:
 
 def fingerprint(tree: Any) -> str:
     """Gives a hash of the tree's arrays."""
-    return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))).hexdigest()[
-        :16
-    ]
+    values = b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(tree))
+    return hashlib.sha256(values).hexdigest()
 
 
 def is_array(value: Any) -> bool:

@@ -16,7 +16,8 @@ from facealign_jax.media.images import is_huge
 from facealign_jax.media.stills import Photo, Still, as_image
 from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model
-from facealign_jax.photos.cutouts import Cutout, Face, PathLike, as_model, cut_out, predict_in_batches
+from facealign_jax.model_files import PathLike
+from facealign_jax.photos.cutouts import Cutout, Face, as_model, cut_out, predict_in_batches
 from facealign_jax.photos.detectors import AnyDetector, HostDetector, find_faces, load_detector
 from facealign_jax.threads import map_ahead
 

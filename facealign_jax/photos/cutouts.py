@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,10 +17,9 @@ from facealign_jax.geometry.crops import image_bounds
 from facealign_jax.geometry.similarity import outside
 from facealign_jax.media.windows import Window, cut_window
 from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
-from facealign_jax.model_files import bundled_names, load_aligner
+from facealign_jax.model_files import PathLike, bundled_names, load_aligner
 from facealign_jax.platforms import is_accelerator
 
-PathLike = str | os.PathLike[str]
 Inputs = tuple[np.ndarray, np.ndarray, np.ndarray]
 Posed = tuple[Prediction, Array]
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from facealign_jax.datasets.face_boxes import extent
+from facealign_jax.media.pixels import to_rgb
 from facealign_jax.media.stills import Photo, as_image
 from facealign_jax.media.windows import box_size, cut_window
 from facealign_jax.photos.cutouts import Face
@@ -24,8 +25,7 @@ def draw(photo: Photo, faces: Iterable[Face]) -> np.ndarray:
 
     A face that has a track gets its number above it.
     """
-    image = as_image(photo)
-    drawing = np.dstack([image] * 3) if image.ndim == 2 else image.copy()
+    drawing = to_rgb(as_image(photo)).copy()
     for face in faces:
         hidden = np.zeros(len(face.points), bool) if face.occlusion is None else face.occlusion > 0.5
         for points, colour in ((face.points[~hidden], VISIBLE), (face.points[hidden], HIDDEN)):
@@ -42,7 +42,7 @@ def contact_sheet(faces: Iterable[tuple[np.ndarray, np.ndarray, str]]) -> np.nda
         box = extent(points)
         side = round(1.5 * max(*(box[2:] - box[:2]), 8))
         window = cut_window(image, box, side, context=0.1)
-        tile = np.dstack([cv2.resize(window.pixels, (_TILE_PX, _TILE_PX), interpolation=cv2.INTER_AREA)] * 3)
+        tile = to_rgb(cv2.resize(window.pixels, (_TILE_PX, _TILE_PX), interpolation=cv2.INTER_AREA))
         placed = (window.from_image(points) + 0.5) * _TILE_PX / side - 0.5
         _dots(tile, placed[1:], 1.3, VISIBLE)
         _dots(tile, placed[:1], 2.5, HIDDEN)

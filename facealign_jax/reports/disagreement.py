@@ -7,14 +7,11 @@ import numpy as np
 
 from facealign_jax.datasets.face_boxes import fit_known, fitted_box, in_units_of
 from facealign_jax.datasets.readers.annotation import Annotation
-from facealign_jax.errors import InputError
 from facealign_jax.methods.model import Model
 from facealign_jax.methods.transfer.geometry import fit_geometry, in_typical_distances, source_face
 from facealign_jax.photos.cutouts import Cutout, cut_out, predict_in_batches
 from facealign_jax.threads import map_ahead
-from facealign_jax.training.placement import place_labels
 
-_FEWEST_FACES = 4
 # Stiffer than a transfer's, so that the map can't bend to a mistake.
 _RIDGE = 0.1
 
@@ -28,11 +25,12 @@ class Suspect(NamedTuple):
     pixels: float
 
 
-def rank_by_disagreement(model: Model, faces: list[Annotation]) -> list[Suspect]:
-    """Maps the model's points to the labels as a transfer does, and ranks the faces by what is left."""
-    if len(faces) < _FEWEST_FACES:
-        raise InputError(f"that needs {_FEWEST_FACES} faces")
-    typical, mean_shape = place_labels(model, faces).labels, np.asarray(model.mean_shape)
+def rank_by_disagreement(model: Model, faces: list[Annotation], typical: np.ndarray) -> list[Suspect]:
+    """Maps the model's points to the labels as a transfer does, and ranks the faces by what is left.
+
+    `typical` is the labels' usual shape in the model's face units.
+    """
+    mean_shape = np.asarray(model.mean_shape)
 
     def cut(face: Annotation) -> Cutout:
         roll = np.angle(fit_known(typical, face.points)[0], deg=True)

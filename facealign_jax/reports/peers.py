@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from facealign_jax.errors import InputError
+from facealign_jax.media.pixels import to_rgb
 from facealign_jax.media.windows import box_size
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def load_mediapipe() -> Contender | None:
     mesh = FaceMesh()
 
     def prepare(image: np.ndarray) -> np.ndarray:
-        colour = np.dstack([image] * 3)
+        colour = to_rgb(image)
         # One call loses the last face, and the next detects this one.
         for _ in range(2):
             mesh.process(colour)

@@ -14,8 +14,9 @@ from facealign_jax.geometry.head_pose import degrees_between
 from facealign_jax.geometry.metrics import area_under_ced, normalisers_for, point_errors, recall_at_precision
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.methods.model import Model
+from facealign_jax.model_files import PathLike
 from facealign_jax.photos.align import align_many
-from facealign_jax.photos.cutouts import Face, PathLike, as_model
+from facealign_jax.photos.cutouts import Face, as_model
 
 FAILURE_PERCENT = 8
 # The same error is a smaller share of the whole face than of the distance between the eye corners.

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from facealign_jax.media.pixels import to_rgb
+
 _SIDE = 16
 _OVERSAMPLING = 3
 # In grey levels. It keeps the noise of dark pixels out of logarithms and ratios.
@@ -21,8 +23,7 @@ def face_patch(image: np.ndarray, points: np.ndarray, mean_shape: np.ndarray) ->
     crop = cv2.warpAffine(
         image, to_image @ to_face, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE
     )
-    crop = cv2.resize(crop, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    return np.dstack([crop] * 3) if crop.ndim == 2 else crop
+    return to_rgb(cv2.resize(crop, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA))
 
 
 def distances(patches: np.ndarray, patch: np.ndarray) -> np.ndarray:

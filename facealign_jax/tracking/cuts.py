@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from facealign_jax.media.pixels import to_rgb
+
 _THUMBNAIL_PX = (80, 48)
 _BLOCK_PX = 16
 # How far a block may move between frames, as in a fast pan.
@@ -17,8 +19,7 @@ _SAME_SHOT_SHARE = 0.25
 def thumbnail(image: np.ndarray) -> np.ndarray | None:
     """A small RGB copy, or `None` for a blank frame, which belongs to no shot."""
     step = max(1, min(image.shape[:2]) // (4 * _THUMBNAIL_PX[1]))
-    small = cv2.resize(image[::step, ::step], _THUMBNAIL_PX, interpolation=cv2.INTER_AREA)
-    small = np.dstack([small] * 3) if small.ndim == 2 else small
+    small = to_rgb(cv2.resize(image[::step, ::step], _THUMBNAIL_PX, interpolation=cv2.INTER_AREA))
     return small if _spread(small) > 1 else None
 
 

@@ -12,8 +12,9 @@ from facealign_jax.media.video import Frame
 from facealign_jax.media.windows import box_size
 from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model, head_pose
+from facealign_jax.model_files import PathLike
 from facealign_jax.photos.align import align
-from facealign_jax.photos.cutouts import Face, PathLike, as_model, cut_out
+from facealign_jax.photos.cutouts import Face, as_model, cut_out
 from facealign_jax.photos.detectors import AnyDetector, load_detector
 from facealign_jax.tracking.appearance import face_patch
 from facealign_jax.tracking.cuts import is_cut, thumbnail

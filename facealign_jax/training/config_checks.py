@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from facealign_jax.config_keys import AMOUNT, COUNT, FLAG, WHOLE, Choice, Keys, Number, within
 from facealign_jax.errors import InputError
-from facealign_jax.features import FEATURES
+from facealign_jax.features import FEATURES, LEARNED_FEATURE
 from facealign_jax.features.learned import BACKBONES
 from facealign_jax.methods.cascade import Cascade, stage_settings
 from facealign_jax.methods.encoder import ENCODER_KEYS
@@ -59,7 +59,8 @@ def check_config(config: ConfigDict, prefix: str = "config.") -> None:
         return _check_detector(config, prefix)
     if config.get("method") == TRANSFER:
         _check(config, _TRANSFER, prefix)
-        stage_settings(config)
+        if any(settings.feature == LEARNED_FEATURE for settings in stage_settings(config)):
+            raise InputError(f"{prefix}stages.feature can't be {LEARNED_FEATURE} in a transfer")
         return _warn_of_others(config, _TRANSFER, prefix)
     _check(config, {"method": Choice(METHODS), "backbone": Choice(BACKBONES, optional=True)}, prefix)
     method = METHODS[config.method]

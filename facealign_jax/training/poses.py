@@ -3,14 +3,12 @@
 import dataclasses
 import logging
 
-import jax
 import numpy as np
 
 from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX
 from facealign_jax.geometry.pose_map import fit_pose_map
-from facealign_jax.media.windows import cut_window
-from facealign_jax.methods.model import Model, predict
+from facealign_jax.methods.model import Model
+from facealign_jax.photos.cutouts import cut_out
 from facealign_jax.threads import map_ahead
 
 _FEWEST_FACES, _MOST_FACES = 50, 5000
@@ -25,14 +23,8 @@ def with_pose_map(model: Model, faces: list[AnnotatedFace]) -> Model:
         if posed:
             log.warning("the head pose is not fitted, as that needs %d faces with one", _FEWEST_FACES)
         return model
-    windows = map_ahead(
-        lambda face: cut_window(face.pixels(), face.box, 2 * CANVAS_PX, CANVAS_PX / BOX_PX), posed
-    )
-    align = jax.jit(predict)
-    shapes = [
-        align(model, window.pixels, window.from_image(face.box)).points
-        for window, face in zip(windows, posed, strict=True)
-    ]
+    cutouts = map_ahead(lambda face: cut_out(face.pixels(), face.box), posed)
+    shapes = [cutout.predict(model).points for cutout in cutouts]
     log.info("the head pose is fitted to %d faces", len(posed))
     angles = np.array([face.pose for face in posed])
     return dataclasses.replace(

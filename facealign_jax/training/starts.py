@@ -34,7 +34,7 @@ def load_start(config: ConfigDict, init: Start | PathLike | None) -> Start | Non
         return load_aligner("default" if init is None else init)  # type: ignore[arg-type]
     if init is None:
         return None
-    start = load(init)  # type: ignore[arg-type]
+    start = load(init)
     if config.method not in _SHAPE_KEYS or start.config["method"] != config.method:
         raise InputError(
             f"{config.method} can't go on from a model of {start.config['method']}; leave out the config, "

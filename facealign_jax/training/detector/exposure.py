@@ -4,7 +4,8 @@ import cv2
 import numpy as np
 from ml_collections import ConfigDict
 
-_LUMA = np.array([0.299, 0.587, 0.114])
+from facealign_jax.geometry.crops import LUMA
+
 _LEVELS = np.linspace(0, 1, 256)
 # Windows of one table cost far less than new random numbers.
 _GRAIN = np.random.RandomState(0).normal(size=(256, 256, 3)).astype(np.float32)
@@ -23,7 +24,7 @@ def re_expose(
         pixels = cv2.GaussianBlur(pixels, (0, 0), 0.4 + face_px / 20 * rng.random() ** 2)
     saturation = 0 if is_grey else rng.uniform(0.5, 1.4)
     tint = np.exp(rng.normal(0, 0.3 if is_tinted else 0 if is_grey else 0.07, (3, 1)))
-    pixels = cv2.transform(pixels, tint * (saturation * np.eye(3) + (1 - saturation) * _LUMA))
+    pixels = cv2.transform(pixels, tint * (saturation * np.eye(3) + (1 - saturation) * np.array(LUMA)))
     black, white = (
         is_hazy * rng.uniform(0, 130),
         255 * (0.08 ** rng.random() if is_dark else rng.uniform(0.8, 1.25)),
