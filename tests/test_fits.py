@@ -78,7 +78,8 @@ def test_a_papers_config_fits(name, faces, tmp_path):
     assert jax.tree.structure(fa.load(tmp_path / "model.safetensors")) == jax.tree.structure(model)
     if name == "cfss":
         last = model.aligner.stages[-1]
-        assert last.space.shapes.shape == (38, 6, 2) and last.region.prior.whitening.shape == (12, 12)
+        assert last.space.shapes.shape == (2 * 38, 6, 2) and last.space.mirrored
+        assert last.region.prior.whitening.shape == (12, 12)
         assert [last.encoder_of(index).extractor.face_px for index in range(3)] == [72, 86, 104]
 
 

@@ -95,7 +95,6 @@ def test_its_run_is_cross_validated_and_belongs_to_its_start(model, workdir, fac
 def test_inspect_shows_the_pairs_and_puts_the_mislabelled_face_first(faces, cli, tmp_path):
     status, out, _ = cli("inspect", faces, "--sheet", tmp_path / "sheet.png", "--model", START)
     assert status == 0 and "counted from 0: 0-1 3-4 5-6\n" in out and "23 faces with missing points" in out
-    assert "with --init, it will mirror, and divide by the inter-pupil distance" in out
     first, pixels = re.search(r"has 1:\n  (\S+): [\d.]+; point 5 is (\d+) px", out).groups()
     assert first == read_faces(faces, "train")[2].where and int(pixels) == pytest.approx(15, abs=2)
 
@@ -232,6 +231,13 @@ def documented(row):
 
 def as_dataset(faces):
     return fa.Dataset([face.still.path for face in faces], [face.points for face in faces])
+
+
+@pytest.mark.slow
+def test_inspect_says_that_a_transfer_finds_londons_eyes(shared, cli, tmp_path):
+    _, out, _ = cli("inspect", shared / "london/train", "--sheet", tmp_path / "sheet.png")
+    assert "training will mirror, and divide by the face size" in out
+    assert "with --init, it will mirror, and divide by the inter-pupil distance" in out
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Resampling images into crops. Beyond its border, a grey crop repeats the image's edge."""
 
-import functools
 import math
 
 import jax
@@ -48,14 +47,10 @@ def warp(image: Grey, to_image: Similarity, size: int) -> Float[Array, "size siz
 
 def sample_planes(image: Real[Array, "height width channels"], points: Points) -> Array:
     """Interpolates each channel bilinearly at the points. Beyond its border the image is black."""
-    places = [points[..., 1], points[..., 0]]
-    # Other runtimes than XLA refuse an index past the border, so the edge repeats, and is then faded out.
-    read = functools.partial(map_coordinates, coordinates=places, order=1, mode="nearest")
-    rows, columns = (
-        jnp.clip(jnp.minimum(place + 1, side - place), 0, 1)
-        for place, side in zip(places, image.shape[:2], strict=True)
-    )
-    return (rows * columns)[..., None] * jax.vmap(read, -1, -1)(image.astype(jnp.float32))
+    # Other runtimes than XLA refuse an index past the border, so a black frame is added, and repeats.
+    framed = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).astype(jnp.float32)
+    places = [points[..., 1] + 1, points[..., 0] + 1]
+    return jax.vmap(lambda plane: map_coordinates(plane, places, order=1, mode="nearest"), -1, -1)(framed)
 
 
 def area_crop(image: Image, to_image: Similarity, size: int, max_shrink: float) -> Float[Array, "size size"]:
