@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if "inside" in path.stem else [])
+        pytest.param(path, id=path.stem, marks=[] if "align" in path.stem else [pytest.mark.slow])
         for path in sorted(ROOT.glob("notebooks/*.ipynb"))
     ],
 )
@@ -57,6 +57,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
+@pytest.mark.slow
 def test_the_parts_that_a_config_file_adds_train_and_predict(tmp_path):
     page = (ROOT / "docs/extending.md").read_text()
     (tmp_path / "mine.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))

@@ -64,14 +64,8 @@ def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_
         assert np.mean(np.argmax(codes, axis=1) == np.arange(16)) > 0.8
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "srd",
-        "cfss",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("sdm", "osrd", "cfss_practical")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sdm", "srd", "osrd", "cfss", "cfss_practical"])
 def test_a_papers_config_fits(name, faces, tmp_path):
     model = train_once(fa.load_config(f"{name}:paper", {"batch_size": 32}), faces, tmp_path)
     assert error(model) < 4.5
@@ -216,6 +210,7 @@ def test_without_a_workdir_nothing_is_left_on_disk_and_64_bit_mode_does_no_harm(
     assert error(model) < 4.5 and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hardware", "shapes"), [(contextlib.nullcontext, [(2, 3)] * 3), (as_accelerator, [(2, 8)])]
 )

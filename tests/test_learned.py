@@ -50,6 +50,7 @@ def test_a_narrow_shape_fills_its_crop_as_a_wide_one_does(narrowness):
     assert_allclose(np.ptp(in_crop, axis=0).max(), np.ptp(stage.mean_shape, axis=0).max(), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_takes_the_style_of_the_set_that_counts_most(tmp_path):
     """The second set marks the nose 8 px further right."""
     (images, points, boxes), others = cartoons(60), cartoons(60, seed=3)

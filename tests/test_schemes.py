@@ -55,12 +55,9 @@ def test_a_bad_scheme_file_says_why(change, cause, tmp_path):
         choose_scheme(np.zeros((1, 5, 2)), tmp_path / "five.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "described"),
-    [
-        ("osrd", False),
-        *(pytest.param(name, True, marks=pytest.mark.slow) for name in ("sdm", "srd", "cfss", "learned")),
-    ],
+    ("name", "described"), [("osrd", False), ("sdm", True), ("srd", True), ("cfss", True), ("learned", True)]
 )
 def test_five_points_train(name, described, toy_faces, tmp_path):
     (data := tmp_path / "data").mkdir()

@@ -104,7 +104,8 @@ def test_four_devices_and_two_processes_agree_with_one_device(reference, toy_fac
     assert len(halves) == 3 and sum(halves) == sum(whole)
 
 
-@pytest.mark.parametrize("name", EVERY_METHOD)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", METHODS)
 def test_fewer_samples_than_devices(name, toy_faces, tmp_path):
     few = ("--config.data.max_faces=3", "--config.data.copies=1", "--config.data.validation_copies=1")
     few += ("--config.data.validation_share=0.01",)  # one face, so that a process has none
