@@ -37,14 +37,15 @@ EVERY_METHOD = [pytest.param(name, marks=() if name == QUICK else pytest.mark.sl
 
 
 def training(name, data, workdir, *extra):
-    # 21 faces and 63 samples, which neither 2 nor 4 divides, in several batches.
+    # 17 faces and 51 samples, which neither 2 nor 4 divides, in several batches.
     small = (
         "--config.data.copies=3",
         "--config.data.balance=0",
         "--config.batch_size=8",
         "--cross_validation=0",
     )
-    small += ("--config.data.validation_copies=7",)  # or the augmented error is that of one or two samples
+    # The NME of one or two samples would show every difference in rounding.
+    small += ("--config.data.validation_share=0.26", "--config.data.validation_copies=7")
     small += ("--config.updates=40", "--config.faces_per_step=7") if name.startswith("learned") else ()
     return ("train", "--config", f"{name}:smoke", "--data", data, "--workdir", workdir, *small, *extra)
 
@@ -92,20 +93,20 @@ def test_four_devices_and_two_processes_agree_with_one_device(reference, toy_fac
     name, workdir = reference
     finish(start_command(*training(name, toy_faces, tmp_path / "four"), devices=4))
     finish(*two_processes(*training(name, toy_faces, tmp_path / "two")))
-    # Descent grows differences in rounding, which show too much in the NME of the one validation face.
+    # Descent grows differences in rounding, which show too much in the NME of a few validation faces.
     figures = ("train_augmented" if name == "learned" else "validation", "validation_augmented")
     for other in (tmp_path / "four", tmp_path / "two"):
         for figure in figures:
             assert final_error(other, figure) == pytest.approx(final_error(workdir, figure), rel=0.01)
-    # Each process cropped its own half of the training faces, and they share the one validation face.
+    # Each process cropped its own half of the training faces and of the validation faces.
     halves, whole = (
         [path.stat().st_size for path in run.glob("cache/*.crops")] for run in (tmp_path / "two", workdir)
     )
-    assert len(halves) == 3 and sum(halves) == sum(whole)
+    assert len(halves) == 4 and sum(halves) == sum(whole)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", list(METHODS))
 def test_fewer_samples_than_devices(name, toy_faces, tmp_path):
     few = ("--config.data.max_faces=3", "--config.data.copies=1", "--config.data.validation_copies=1")
     few += ("--config.data.validation_share=0.01",)  # one face, so that a process has none
