@@ -20,7 +20,7 @@ import facealign_jax as fa
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.methods.model import METHODS
 from facealign_jax.platforms import as_accelerator
-from facealign_jax.training import descent
+from facealign_jax.training import descent, programs
 from facealign_jax.training.corpus import Corpus
 
 BUILT_IN = ("sdm", "srd", "osrd", "cfss", "learned")
@@ -272,3 +272,13 @@ def test_each_photo_is_held_out_once_and_whole():
     for training, validation, _ in folds:
         assert len(training + validation) == 14
         assert not {face.photo for face in training} & {face.photo for face in validation}
+
+
+def test_a_fit_releases_the_programs_that_have_piled_up_and_leaves_a_few_alone(faces, monkeypatch):
+    traces = []
+    users = jax.jit(lambda x: traces.append(x) or x + 1)
+    for most, expected in ((10**6, 1), (0, 2)):
+        monkeypatch.setattr(programs, "_MOST_PROGRAMS", most)
+        users(1)
+        train_once(get_config("sdm"), faces)
+        assert users(1) == 2 and len(traces) == expected

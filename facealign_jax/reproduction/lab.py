@@ -135,7 +135,6 @@ def trained_model(faces: Subset, workdir: Path, name: str, config: str, override
     if saved and saved.config == json.loads(settings.to_json()):
         return saved
     log.warning("training %s", name)
-    jax.clear_caches()  # or dozens of runs' programs would pile up in memory
     train(settings, faces, folder, cache=workdir / "cache", cross_validation=0)
     return load(folder / MODEL_FILE)
 

@@ -22,6 +22,7 @@ from facealign_jax.training.corpus import Corpus, Division
 from facealign_jax.training.curves import NmeCurves
 from facealign_jax.training.learned import fit_learned
 from facealign_jax.training.poses import with_pose_map
+from facealign_jax.training.programs import release_programs
 from facealign_jax.training.stagewise import fit_cascade
 from facealign_jax.training.transfer import fit_transfer
 from facealign_jax.training.workdir import MODEL_FILE, claim
@@ -86,6 +87,7 @@ def _fit(
     verified: bool = True,
 ) -> Model:
     """Fits the aligner, its confidence and the 3D face. `polish` is the model of SDM that came first, if any."""
+    release_programs()
     checkpointer, (task, data, sampler) = Checkpointer(workdir), corpus.prepare(config, division)
     curves.report(0, data)
     if corpus.start and config.method == TRANSFER:

@@ -25,6 +25,7 @@ from facealign_jax.training.corpus import Corpus
 from facealign_jax.training.detector.run import train_detector
 from facealign_jax.training.fitting import fit_and_save
 from facealign_jax.training.placement import named_after, place_labels
+from facealign_jax.training.programs import release_programs
 from facealign_jax.training.starts import Start, choose_config, for_warm_start, load_start
 from facealign_jax.training.workdir import first_format
 
@@ -74,6 +75,7 @@ def train(
         if settings.method == DETECTOR:
             if validation or scheme_file or cross_validation:
                 raise InputError("a detector takes no scheme, and validates on a share of its own data")
+            release_programs()
             return train_detector(settings, data, named, Path(folder), bool(workdir), start)
         faces, folders = gather_faces(data, "train")
         held_out = gather_validation(validation, faces) if validation else []
