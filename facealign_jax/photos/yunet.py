@@ -19,6 +19,8 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 
 _TIMEOUT_SECONDS = 10
 _CLOSE_UP_SIDE = 256
+# OpenCV 4.10 reads stray memory if a feature map is one cell wide, and a cell has 32 px.
+_LEAST_SIDE = 64
 _MIN_SCORE, _SURE_SCORE = 0.5, 0.75
 _MOST_FROM_A_VERIFIER = 0.0004
 # Grey levels that nine tenths of an image stay under.
@@ -54,9 +56,11 @@ class YuNet:
 
     def _detect(self, shrunk: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives the boxes in the whole image, and their scores."""
+        below, beside = (max(0, _LEAST_SIDE - side) for side in shrunk.shape[:2])
+        padded = np.pad(to_rgb(shrunk), ((0, below), (0, beside), (0, 0)))
         with self._lock:
-            self._network.setInputSize(shrunk.shape[1::-1])
-            faces = self._network.detect(cv2.cvtColor(to_rgb(shrunk), cv2.COLOR_RGB2BGR))[1]
+            self._network.setInputSize(padded.shape[1::-1])
+            faces = self._network.detect(cv2.cvtColor(padded, cv2.COLOR_RGB2BGR))[1]
         # OpenCV 4.10 may give rectangles that aren't finite.
         faces = np.zeros((0, 15)) if faces is None else faces[np.isfinite(faces).all(1)]
         corners = np.concatenate([faces[:, :2], faces[:, :2] + faces[:, 2:4]], axis=1)
