@@ -10,6 +10,7 @@ import jax
 import jax.experimental
 import matplotlib.cbook
 import numpy as np
+import pytest
 
 # Most tests spend their time compiling, and these flags make that several times quicker.
 QUICK_EMITTERS = "--xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
@@ -25,6 +26,11 @@ PORTRAIT_BOX = np.float32([172, 150, 355, 335])
 PORTRAIT_PUPILS = np.float32([[222, 192], [305, 188]])
 
 
+def slow_but(quick, names):
+    """The names as parameters, of which only the `quick` ones run in `make test`."""
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
 def write_pts(path, points):
     lines = "".join(f"{x + 1:.3f} {y + 1:.3f}\n" for x, y in points)
     path.write_text(f"version: 1\nn_points:  {len(points)}\n{{\n{lines}}}\n")
@@ -34,10 +40,12 @@ def write_video(path, frames, times=None, codec="libx264", sound=0, aspect=1, **
     """RGB frames at these times, or at 25 a second, with so many seconds of a tone that starts after the first."""
     with av.open(str(path), "w", options=options) as container:
         video = container.add_stream(codec, 25, {"crf": "16", "g": "10"}, bit_rate=4_000_000)
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt = "yuv444p" if video.width % 2 else "yuv420p"
-        video.codec_context.sample_aspect_ratio = Fraction(aspect)
-        audio = container.add_stream("aac", 16_000, layout="mono") if sound else None
+        settings = video.codec_context
+        settings.height, settings.width = frames[0].shape[:2]
+        settings.pix_fmt = "yuv444p" if settings.width % 2 else "yuv420p"
+        settings.sample_aspect_ratio = Fraction(aspect)
+        # FFmpeg 9 hangs on this tone at its default bit rate, which is more than AAC holds at 16 kHz.
+        audio = container.add_stream("aac", 16_000, layout="mono", bit_rate=32_000) if sound else None
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame.pts, frame.time_base = round(25 * times[index]) if times else index, Fraction(1, 25)
@@ -63,11 +71,12 @@ def rows(json_lines):
     return [json.loads(line) for line in json_lines.splitlines()]
 
 
-def start_command(*arguments, devices=2, optimised=False):
+def start_command(*arguments, devices=2, optimised=False, **environment):
     """The command line in a process of its own. If `optimised`, it compiles for longer and runs faster."""
     return subprocess.Popen(
         [sys.executable, "-m", "facealign_jax", *map(str, arguments)],
         env=os.environ
+        | environment
         | {"JAX_NUM_CPU_DEVICES": str(devices)}
         | ({"XLA_FLAGS": QUICK_EMITTERS} if optimised else {}),
         stdout=subprocess.PIPE,

@@ -13,7 +13,7 @@ import pillow_heif
 import pytest
 from helpers import PORTRAIT, PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils, rows
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 import facealign_jax as fa
 from facealign_jax import InputError
@@ -256,3 +256,52 @@ def test_the_largest_photos_take_under_two_gigabytes(portrait, tmp_path):
     program += "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     *faces, status, peak = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).splitlines()
     assert (len(faces), int(status)) == (2, 0) and int(peak) * 1024 < 2e9
+
+
+# The columns of each space's matrix to XYZ under D50, and its gamma.
+WIDE_SPACES = {
+    "ProPhoto": ([[0.7977, 0.2880, 0.0], [0.1352, 0.7119, 0.0], [0.0313, 0.0001, 0.8249]], 1.8),
+    "P3": ([[0.5151, 0.2412, -0.0011], [0.2920, 0.6922, 0.0419], [0.1571, 0.0666, 0.7841]], 2.2),
+}
+SRGB_COLUMNS = [[0.4361, 0.2225, 0.0139], [0.3851, 0.7169, 0.0971], [0.1431, 0.0606, 0.7141]]
+
+
+def icc_profile(columns, gamma):
+    def xyz(values):
+        return b"XYZ " + struct.pack(">4x3i", *(round(65536 * value) for value in values))
+
+    white, curve = xyz([0.9642, 1, 0.8249]), b"curv" + struct.pack(">4xIH6x", 1, round(256 * gamma))
+    tags = {b"wtpt": white} | {b"%cXYZ" % name: xyz(own) for name, own in zip(b"rgb", columns, strict=True)}
+    tags |= {b"%cTRC" % name: curve for name in b"rgb"}
+    table = b"".join(struct.pack(">4sII", name, 216 + 20 * index, 20) for index, name in enumerate(tags))
+    header = struct.pack(">I4xI12s12x4s28x12s48xI", 356, 0x02100000, b"mntrRGB XYZ ", b"acsp", white[8:], 7)
+    return header + table + b"".join(tags.values())
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp"])
+@pytest.mark.parametrize("space", WIDE_SPACES)
+def test_a_wide_gamut_photo_is_read_in_srgb(space, name, tmp_path):
+    shown = (
+        np.array([[[200, 60, 50], [60, 170, 90], [220, 170, 140], [70, 80, 200]]], "u1")
+        .repeat(32, 0)
+        .repeat(32, 1)
+    )
+    (columns, gamma), linear = WIDE_SPACES[space], ((shown / 255 + 0.055) / 1.055) ** 2.4
+    stored = np.round(255 * (linear @ SRGB_COLUMNS @ np.linalg.inv(columns)) ** (1 / gamma)).astype("u1")
+    Image.fromarray(stored).save(tmp_path / name, icc_profile=icc_profile(columns, gamma), lossless=True)
+    assert np.abs(stored - shown.astype(int)).max() > 15
+    for source in in_every_form(tmp_path / name):
+        assert_allclose(as_image(source)[16, 16::32], shown[16, 16::32].astype(int), atol=5)
+    if space == "ProPhoto":  # whose tone curve is far from sRGB's
+        grey = as_image(tmp_path / name, colour=False)
+        assert_allclose(grey[16, 16::32], to_grey(shown)[16, 16::32].astype(int), atol=3)
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [b"broken", ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()],
+    ids=["broken", "srgb"],
+)
+def test_a_profile_that_is_broken_or_srgb_changes_nothing(profile, scene, tmp_path):
+    Image.fromarray(scene).save(tmp_path / "a.png", icc_profile=profile)
+    assert_array_equal(as_image(tmp_path / "a.png"), scene)

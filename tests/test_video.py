@@ -1,5 +1,6 @@
 """Reading videos, their rows, and their drawings."""
 
+import contextlib
 import csv
 from fractions import Fraction
 
@@ -138,7 +139,7 @@ def test_a_drawing_keeps_the_timing_the_sound_and_the_pixels_shape(cli, scene, t
     assert drawing.read_bytes().index(b"moov") < drawing.read_bytes().index(b"mdat")
     with av.open(drawing) as container:
         video, audio = container.streams
-        assert (video.codec_context.name, video.format.name, audio.codec_context.name) == (
+        assert (video.codec_context.name, video.codec_context.pix_fmt, audio.codec_context.name) == (
             "h264",
             "yuv420p",
             "aac",
@@ -194,3 +195,128 @@ def test_the_videos_that_went_wrong(name, status, frames, cli, shared, tmp_path)
     result = cli("predict", shared / "hard_inputs/videos" / name, "--draw", tmp_path)
     assert (result[0], len(rows(result[1])), len(result[2])) == (status, 2 * frames, status)
     assert len(list(fa.read_video(*tmp_path.iterdir()))) == frames
+
+
+def test_tags_need_not_be_utf_8(tmp_path):
+    path = write_video(tmp_path / "a.avi", COUNTING)
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9\xff\xe9f"))
+    assert len(list(fa.read_video(path))) == 30
+
+
+def rewritten(path, *sources, stamp=lambda ticks: ticks, default=None):
+    """Copies the sources' packets into a track each, with other time stamps."""
+    with av.open(str(path), "w") as container, contextlib.ExitStack() as stack:
+        inputs = [stack.enter_context(av.open(str(source))) for source in sources]
+        tracks = [container.add_stream_from_template(each.streams.video[0]) for each in inputs]
+        if default is not None:
+            tracks[default].disposition = av.stream.Disposition.default.value
+        for each, track in zip(inputs, tracks, strict=True):
+            for packet in each.demux(video=0):
+                if packet.size:
+                    packet.pts = packet.dts = stamp(packet.pts)
+                    packet.stream = track
+                    container.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize("repeats", [2, 3])
+def test_repeated_time_stamps_do_not_add_up(repeats, tmp_path):
+    source = write_video(tmp_path / "a.webm", COUNTING, codec="libvpx")
+    path = rewritten(tmp_path / "b.webm", source, stamp=lambda ms: ms - ms % (40 * repeats))
+    frames, error = read_all(path)
+    times = np.array([frame.time for frame in frames])
+    assert error is None and np.all(np.diff(times) > 0)
+    assert_allclose(times[::repeats], np.arange(0, 30, repeats) / 25, atol=0.003)
+    assert [shown(frames[i]) for i in (12, 13)] == [
+        round(read_frame(path, times[i])[:16].mean() / 8) for i in (12, 13)
+    ]
+
+
+def test_joined_recordings_go_on_in_time(tmp_path):
+    path = write_video(tmp_path / "a.ts", COUNTING)
+    path.write_bytes(2 * path.read_bytes())
+    assert_allclose([frame.time for frame in read_all(path)[0]], np.arange(60) / 25, atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "previews"), [("a.mp4", 1), ("a.mkv", 5)])
+def test_a_preview_track_is_passed_over(name, previews, tmp_path):
+    small = write_video(tmp_path / f"small_{name}", [COUNTING[0][::2, ::2]] * previews, codec="mpeg4")
+    main = write_video(tmp_path / f"main_{name}", COUNTING, codec="mpeg4")
+    assert list(map(shown, fa.read_video(rewritten(tmp_path / name, small, main, default=1)))) == list(
+        range(30)
+    )
+
+
+@pytest.mark.parametrize("share", [0.3, 0.45, 0.6, 0.75])
+@pytest.mark.parametrize("length", [1 / 12, 1])
+@pytest.mark.parametrize(("name", "codec"), [("a.wmv", "wmv2"), ("a.h264", "libx264")])
+def test_a_blanked_stretch_is_never_lost_in_silence(name, codec, length, share, tmp_path):
+    data = bytearray((path := write_video(tmp_path / name, COUNTING, codec=codec)).read_bytes())
+    assert read_all(path)[1] is None
+    np.frombuffer(data, "u1")[int(share * len(data)) : int((share + length) * len(data))] = 0
+    path.write_bytes(data)
+    frames, error = read_all(path)
+    assert len(frames) > 3 and "damaged or truncated" in error
+    assert name == "a.h264" or ("the rest is lost" in error) == (length == 1)
+
+
+@pytest.mark.parametrize("size", [(128, 110), (512, 440), (200, 110), (128, 160)])
+def test_later_frames_keep_their_proportions_in_the_first_ones_size(size, scene, tmp_path):
+    scale = min(256 / size[0], 220 / size[1])
+    later = np.zeros((*size[::-1], 3), "u1")
+    cv2.circle(later, (size[0] // 2 + 20, size[1] // 2), 30, (255,) * 3, -1)
+    parts = [
+        write_video(tmp_path / f"{i}.ts", [each] * 10).read_bytes() for i, each in enumerate((scene, later))
+    ]
+    (path := tmp_path / "a.ts").write_bytes(b"".join(parts))
+    frames = read_all(path)[0]
+    assert len(frames) == 20 and {frame.pixels.shape for frame in frames} == {scene.shape}
+    disc = np.argwhere(frames[-1].pixels[..., 0] > 128)
+    assert_allclose(
+        [*np.ptp(disc, axis=0), *disc.mean(0)], [60 * scale, 60 * scale, 110, 128 + 20 * scale], atol=2
+    )
+    assert_array_equal(read_frame(path, frames[-1].time), frames[-1].pixels)
+
+
+@pytest.mark.skipif(av.ffmpeg_version_info < "8", reason="FFmpeg converts HDR from version 8")
+@pytest.mark.parametrize("curve", ["HLG", "PQ"])
+def test_hdr_video_has_the_colours_of_an_ordinary_screen(curve, tmp_path):
+    """By BT.2100, with white at 203 nits as BT.2408 has it."""
+    wanted = (
+        np.array([[[200, 90, 70], [70, 160, 90], [210, 170, 140], [110, 110, 110]]])
+        .repeat(32, 0)
+        .repeat(32, 1)
+    )
+    to_bt2020 = [[0.6274, 0.0691, 0.0164], [0.3293, 0.9195, 0.0880], [0.0433, 0.0114, 0.8956]]
+    nits = 203 * (wanted / 255) ** 2.4 @ to_bt2020
+    if curve == "PQ":
+        power = (nits / 10_000) ** 0.15930176
+        signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    else:
+        light = nits / 1000 * (nits / 1000 @ [0.2627, 0.678, 0.0593])[..., None] ** (-0.2 / 1.2)
+        signal = np.where(
+            light < 1 / 12, np.sqrt(3 * light), 0.17883 * np.log(abs(12 * light - 0.28467)) + 0.55991
+        )
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        video = container.add_stream("ffv1", 25)
+        settings = video.codec_context
+        settings.height, settings.width, settings.pix_fmt = 32, 128, "gbrp10le"
+        settings.color_primaries, settings.color_trc = 9, {"PQ": 16, "HLG": 18}[curve]
+        frame = av.VideoFrame.from_ndarray(np.uint16(65535 * signal), "rgb48le")
+        container.mux(video.encode(frame) + video.encode(None))
+    assert_allclose(next(fa.read_video(tmp_path / "a.mkv")).pixels[16, 16::32], wanted[16, 16::32], atol=12)
+
+
+def test_the_timing_tracks_sizes_and_losses_that_went_wrong(cli, shared):
+    def run(name, *flags):
+        status, out, err = cli("predict", shared / "hard_inputs/videos" / name, *flags)
+        return status, rows(out), err
+
+    assert {row["time"] for row in run("repeated_stamps.webm")[1] if row["frame"] == 54} == {4.32}
+    whole, resized = run("preview_first.mp4")[1], run("size_changes.webm")[1]
+    for found in (whole, resized):
+        assert [(row["frame"], row["track"]) for row in found] == [(f, t) for f in range(56) for t in (0, 1)]
+    assert distance(*(np.sort([row["box"] for row in found[-2:]], axis=0) for found in (whole, resized))) < 3
+    status, found, err = run("unfinished.wmv")
+    assert (status, len(found)) == (1, 60) and "the rest is lost" in err[0]
+    assert sum(row["track"] == 1 for row in run("enters_late.mp4", "--every=30")[1]) == 8

@@ -7,17 +7,17 @@ import io
 import logging
 import os
 import struct
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from facealign_jax.errors import InputError
 from facealign_jax.files import visible_files
+from facealign_jax.media.colours import to_srgb
 from facealign_jax.media.pixels import as_grey_or_rgb, in_strips, to_grey, to_rgb
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | IO[bytes] | Image.Image
@@ -36,9 +36,6 @@ _PAGED_FORMATS = ("TIFF", "GIF", "PNG", "WEBP", "AVIF", "HEIF")
 # For each EXIF orientation, whether a viewer first mirrors the pixels, and its clockwise quarter turns.
 ORIENTATIONS = {1: (0, 0), 2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 3), 6: (0, 1), 7: (1, 1), 8: (0, 3)}
 
-# `_opened` has its own limit, just below the one at which Pillow refuses.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL.Image")
-
 log = logging.getLogger(__name__)
 
 
@@ -46,20 +43,28 @@ def image_files(folder: Path) -> list[Path]:
     return visible_files(folder, *IMAGE_SUFFIXES)
 
 
-def read_image(source: ImageSource, colour: bool = False, page: int | None = None) -> np.ndarray:
-    """8-bit grey `[H, W]` or RGB `[H, W, 3]`. `page` counts from 0, and matters only if there are several."""
+def read_image(
+    source: ImageSource, colour: bool = False, page: int | None = None, true_hues: bool = True
+) -> np.ndarray:
+    """8-bit grey `[H, W]` or sRGB `[H, W, 3]`. `page` counts from 0, and matters only if there are several.
+
+    Converting a wide gamut takes twice as long as decoding, and finding faces needs no `true_hues`.
+    """
+    true_hues &= colour
     with _opened(source) as image:
         if not isinstance(source, Image.Image):
             # A JPEG then skips the colours that grey doesn't need.
-            image.draft("RGB" if colour else "L", None)
+            image.draft("RGB" if colour or _transform(image, "RGB", true_hues) else "L", None)
             if _is_paged(image) and page is not None:
                 image.seek(page)
             elif len(pages := _page_numbers(image)) > 1:
                 log.warning("%s: only the first of its %d pages is read", _name(source), len(pages))
         pixels, orientation = _decoded(image), _turn_left_to_do(image)
+        transform = _transform(image, "RGB", true_hues)
     # Each copy is let go before the next is made, which bounds the memory of the largest photos.
     del image
     pixels = as_grey_or_rgb(pixels)
+    pixels = _in_srgb(pixels, transform)
     return _as_shown(pixels, orientation, colour)
 
 
@@ -83,7 +88,8 @@ def read_pages(path: Path) -> Iterator[tuple[int, np.ndarray]]:
     with _opened(path) as image:
         for page in _page_numbers(image):
             image.seek(page)
-            yield page, _as_shown(as_grey_or_rgb(_decoded(image)), _turn_left_to_do(image), colour=True)
+            pixels = _in_srgb(as_grey_or_rgb(_decoded(image)), _transform(image, "RGB"))
+            yield page, _as_shown(pixels, _turn_left_to_do(image), colour=True)
 
 
 def stored_geometry(path: Path) -> tuple[int, tuple[int, int]]:
@@ -186,6 +192,17 @@ def _as_shown(pixels: np.ndarray, orientation: int, colour: bool) -> np.ndarray:
     return to_rgb(pixels) if colour else to_grey(pixels)
 
 
+def _transform(image: Image.Image, mode: str, true_hues: bool = True) -> ImageCms.ImageCmsTransform | None:
+    profile = image.info.get("icc_profile")
+    return to_srgb(profile, mode, true_hues) if isinstance(profile, bytes) else None
+
+
+def _in_srgb(pixels: np.ndarray, transform: ImageCms.ImageCmsTransform | None) -> np.ndarray:
+    if transform is None or pixels.ndim == 2:
+        return pixels
+    return in_strips(lambda rows: np.asarray(transform.apply(Image.fromarray(pixels[rows]))), pixels.shape)
+
+
 def _turn_left_to_do(image: Image.Image) -> int:
     """Gives the orientation of the decoded pixels. A TIFF's decoders have turned them already."""
     # Only the tag is read. `ImageOps.exif_transpose` rewrites all the others, and fails on an odd one.
@@ -212,6 +229,8 @@ def _decoded(image: Image.Image) -> np.ndarray:
 
     def convert(rows: slice) -> np.ndarray:
         strip = image.crop((0, rows.start, image.width, rows.stop))
+        if image.mode == "CMYK" and (inks := _transform(image, "CMYK")):
+            return np.asarray(inks.apply(strip))
         return np.asarray(strip if image.mode in (mode, *_DEEP_MODES) else strip.convert(mode))
 
     return in_strips(convert, (image.height, image.width))

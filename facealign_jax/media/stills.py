@@ -21,9 +21,9 @@ class Still:
     frame: int | None = None
     time: float | None = None
 
-    def read(self, colour: bool = False) -> np.ndarray:
+    def read(self, colour: bool = False, true_hues: bool = True) -> np.ndarray:
         if self.time is None or not is_video(self.path):
-            return read_image(self.path, colour, self.frame)
+            return read_image(self.path, colour, self.frame, true_hues)
         pixels = read_frame(self.path, self.time)
         return pixels if colour else to_grey(pixels)
 
@@ -34,14 +34,14 @@ class Still:
 Photo = ImageSource | Still | Frame | ArrayLike
 
 
-def as_image(photo: Photo, colour: bool = True) -> np.ndarray:
-    """8-bit grey or RGB pixels. Without `colour`, a file may be decoded to grey, which is quicker."""
+def as_image(photo: Photo, colour: bool = True, true_hues: bool = True) -> np.ndarray:
+    """8-bit grey or RGB pixels. Without `colour` or `true_hues`, a file may be decoded more quickly."""
     if isinstance(photo, Still):
-        return photo.read(colour)
+        return photo.read(colour, true_hues)
     if isinstance(photo, Frame):
         return photo.pixels
     if isinstance(photo, str | os.PathLike | bytes | bytearray | Image.Image) or hasattr(photo, "read"):
-        return read_image(photo, colour)  # type: ignore[arg-type]
+        return read_image(photo, colour, true_hues=true_hues)  # type: ignore[arg-type]
     array = np.asarray(photo)
     # A fourth channel of zeros is padding, as in screen captures.
     is_padded = array.shape[2:] == (4,) and not array[..., 3].any()

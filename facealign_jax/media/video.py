@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import heapq
+import itertools
 import math
 import os
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
 from facealign_jax.errors import InputError
+from facealign_jax.media.colours import frame_pixels
 from facealign_jax.media.pixels import as_grey_or_rgb
+from facealign_jax.media.video_decoder import Decoder, container_of, duration_of, stamp_of
 
 if TYPE_CHECKING:  # it is slow to import, so each function that needs it does that
     import av
@@ -28,8 +30,6 @@ VIDEO_SUFFIXES = (
 )
 # Rows give times to the microsecond, and no two frames are this close.
 _SAME_TIME = 1e-4
-# After so many errors in a row, the rest of the file is given up.
-_MOST_FAILURES = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Frame:
         index: Its number in the file, from 0. A frame that can't be decoded keeps its number.
         time: Its time stamp, in seconds after the first frame's.
         duration: For how many seconds it is shown, as far as the file says.
-        pixels: 8-bit RGB, turned as a player shows it.
+        pixels: 8-bit RGB, turned as a player shows it, and of the size of the file's first frame.
         pixel_aspect: A pixel's width over its height.
     """
 
@@ -77,14 +77,16 @@ def read_video(
         raise InputError(f"a video needs 0 <= start < end and every >= 1, not {start}, {end} and {every}")
     count = 0
     with open_video(Path(path)) as stream:
-        decoder = _Decoder(stream)
+        decoder, screen = Decoder(stream), _Screen(stream)
         for index, time, frame in decoder:
             if time >= end - _SAME_TIME:
                 break
             if time >= start - _SAME_TIME:
                 if count % every == 0:
-                    yield _as_shown(stream, frame, index, time)
+                    yield screen.show(frame, index, time)
                 count += 1
+            elif screen.is_blank:
+                screen.show(frame, index, time)
     if not count and (start == 0 or decoder.time is None):
         raise InputError(f"{path}: not a video that can be read, or a truncated one")
     if not count:
@@ -94,9 +96,8 @@ def read_video(
         loss = (
             f"{lost} frame{' is' if lost == 1 else 's are'} lost" if lost else "frames may be lost or marred"
         )
-        raise DamagedVideo(
-            f"{path}: damaged or truncated at {min(faults)[0]:.2f} s: {loss}; the rest is read"
-        )
+        rest = f"after {decoder.time:.2f} s the rest is lost" if decoder.breaks_off else "the rest is read"
+        raise DamagedVideo(f"{path}: damaged or truncated at {min(faults)[0]:.2f} s: {loss}; {rest}")
 
 
 def read_frame(path: Path, time: float) -> np.ndarray:
@@ -106,13 +107,14 @@ def read_frame(path: Path, time: float) -> np.ndarray:
     with open_video(path) as stream, contextlib.suppress(av.FFmpegError):
         # These formats have an index, so decoding can start at the keyframe before it.
         if stream.container.format.name.startswith(("mov", "matroska")) and stream.time_base:
+            container, screen = container_of(stream), _Screen(stream)
+            for first in itertools.islice(container.decode(stream), 1):
+                screen.show(first, 0, 0)
             stamp = (stream.start_time or 0) + round(time / stream.time_base)
-            _container(stream).seek(stamp, stream=stream)
-            frame = next(
-                (each for each in _container(stream).decode(stream) if _stamp(stream, each) >= stamp), None
-            )
-            if frame and frame.pts == stamp:
-                return _as_shown(stream, frame, 0, time).pixels
+            container.seek(stamp, stream=stream)
+            frames = (each for each in container.decode(stream) if (stamp_of(stream, each) or 0) >= stamp)
+            if (frame := next(frames, None)) and frame.pts == stamp:
+                return screen.show(frame, 0, time).pixels
     return next(read_video(path, start=max(0, time - 0.001))).pixels
 
 
@@ -123,7 +125,7 @@ def read_comment(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def open_video(path: Path) -> Iterator[av.VideoStream]:
-    """The file's main video stream, without cover pictures."""
+    """The file's main video stream, and no cover picture or preview."""
     import av
 
     if not path.is_file():
@@ -131,7 +133,9 @@ def open_video(path: Path) -> Iterator[av.VideoStream]:
     try:
         # Neither the name nor a playlist in the file can then make FFmpeg fetch a URL.
         local = {"protocol_whitelist": "file"}
-        container = av.open(str(path.absolute()), container_options=local, metadata_errors="ignore")
+        # Tags need not be UTF-8. PyAV 19 allows for that itself, and has dropped the argument.
+        tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+        container = av.open(str(path.absolute()), container_options=local, **tags)
     except av.FFmpegError as error:
         cause = error.strerror
         raise InputError(f"{path}: not a video that can be read, or a truncated one ({cause})") from error
@@ -142,123 +146,60 @@ def open_video(path: Path) -> Iterator[av.VideoStream]:
         ]
         if not streams:
             raise InputError(f"{path}: has no video that can be decoded")
-        yield streams[0]
+        yield max(streams, key=_rank)
 
 
-class _Decoder:
-    """Yields each decodable frame's index, time and picture, and goes on after bad packets.
+def _rank(stream: av.VideoStream) -> tuple[bool, bool, int]:
+    """A moving picture comes before a still one, then the default track, and then the largest."""
+    import av
 
-    Attributes:
-        time: That of the last frame so far.
-        faults: The time of each piece of damage, and whether it is known to have cost a frame.
-    """
+    codec = stream.codec_context
+    return stream.frames != 1, av.stream.Disposition.default in stream.disposition, codec.width * codec.height
+
+
+class _Screen:
+    """Shows frames as a player does: turned, and at the first one's size, between black bars if need be."""
 
     def __init__(self, stream: av.VideoStream) -> None:
-        self.time: float | None = None
-        self.faults: list[tuple[float, bool]] = []
-        self._stream, self._tick = stream, float(stream.time_base or 0)
-        self._origin = 0.0  # the time stamp, in seconds, that `time` counts from
-        self._lost: list[float] = []  # a heap of the lost frames' time stamps
+        self._stream, self._coded_aspect = stream, stream.codec_context.sample_aspect_ratio
+        self._aspect = Fraction(stream.sample_aspect_ratio or 1)
+        self._first: tuple[tuple[int, ...], Fraction] | None = None
 
-    def __iter__(self) -> Iterator[tuple[int, float, av.VideoFrame]]:
-        index, duration = 0, 0.0
-        for frame in self._frames():
-            stamp = _stamp(self._stream, frame) * self._tick
-            if self.time is None:
-                self._origin = min([stamp, *self._lost])
-            elif not stamp - self._origin > self.time:  # joined recordings start their clocks again
-                self._origin = stamp - (self.time + duration)
-            while self._lost and self._lost[0] < stamp:
-                self.faults.append((max(0, heapq.heappop(self._lost) - self._origin), True))
-                index += 1
-            self.time, duration = stamp - self._origin, _duration(self._stream, frame)
-            if frame.is_corrupt:
-                self.faults.append((self.time, False))
-            yield index, self.time, frame
-            index += 1
-        self.faults += [(max(0, stamp - self._origin), True) for stamp in self._lost]
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has yet to show the first frame, which sets its size."""
+        return self._first is None
 
-    def _frames(self) -> Iterator[av.VideoFrame]:
-        import av
+    def show(self, frame: av.VideoFrame, index: int, time: float) -> Frame:
+        pixels, aspect = self._turned(frame)
+        self._first = size, first_aspect = self._first or (pixels.shape[:2], aspect)
+        if (pixels.shape[:2], aspect) != self._first:
+            pixels = _letterboxed(pixels, float(aspect / first_aspect), *size)
+        return Frame(index, round(time, 6), duration_of(self._stream, frame), pixels, first_aspect)
 
-        has_begun = False  # a recording of a broadcast starts with packets that no player can show
-        for packet in self._packets():
-            has_begun |= packet.is_keyframe
-            try:
-                yield from self._stream.decode(packet)
-            except av.FFmpegError:
-                if has_begun and not packet.is_discard:
-                    heapq.heappush(self._lost, (packet.pts or packet.dts or 0) * self._tick)
-        with contextlib.suppress(av.FFmpegError):
-            yield from self._stream.decode(None)
-
-    def _packets(self) -> Iterator[av.Packet]:
-        import av
-
-        stream, container = self._stream, _container(self._stream)
-        packets, failures, reached = container.demux(), 0, 0
-        while failures < _MOST_FAILURES:
-            try:
-                # A demuxer that skips a bad stretch, or meets an early end, says so only in its log.
-                with _logged_errors() as errors:
-                    packet = next(packets, None)
-            except av.FFmpegError:
-                self.faults.append((self.time or 0, False))
-                packets, failures = container.demux(), failures + 1
-                continue
-            if any(name == container.format.name for _, name, _ in errors) or (packet and packet.is_corrupt):
-                self.faults.append((self.time or 0, False))
-            if packet is None:
-                break
-            if packet.size and packet.stream_index == stream.index:
-                failures, reached = 0, packet.dts or 0
-                yield packet
-        # AVI's demuxer says nothing at all, but its header has the exact length in ticks.
-        if container.format.name == "avi" and (stream.frames - reached) * self._tick > 1.5 / (
-            stream.guessed_rate or 1
-        ):
-            self.faults.append((self.time or 0, False))
+    def _turned(self, frame: av.VideoFrame) -> tuple[np.ndarray, Fraction]:
+        codec = self._stream.codec_context
+        # The container's pixel shape holds until the codec's changes, as a broadcast's does.
+        coded = codec.sample_aspect_ratio
+        if coded != self._coded_aspect and (codec.width, codec.height) == (frame.width, frame.height):
+            self._coded_aspect, self._aspect = coded, Fraction(coded or 1) if self._first else self._aspect
+        pixels, aspect = frame_pixels(self._stream, frame), self._aspect
+        if display := frame.side_data.get("DISPLAYMATRIX"):
+            # A stored (x, y) is shown at (a x + c y, b x + d y).
+            a, b, _, c, d = np.frombuffer(bytes(display), np.int32)[:5].tolist()
+            if abs(b) > abs(a):
+                pixels, aspect, a, d = pixels.swapaxes(0, 1), 1 / aspect, c, b
+            pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+        return as_grey_or_rgb(pixels), aspect
 
 
-def _container(stream: av.VideoStream) -> av.container.InputContainer:
-    return cast("av.container.InputContainer", stream.container)
-
-
-@contextlib.contextmanager
-def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
-    """Collects the level, source and text of the errors that FFmpeg logs in this thread."""
-    import av.logging
-
-    level, skips_repeats = av.logging.get_level(), av.logging.get_skip_repeated()
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    try:
-        with av.logging.Capture() as errors:
-            yield errors
-    finally:
-        av.logging.set_level(level)
-        av.logging.set_skip_repeated(skips_repeats)
-
-
-def _stamp(stream: av.VideoStream, frame: av.VideoFrame) -> int:
-    """The frame's time stamp in the stream's ticks, or 0 if it has none."""
-    # AVI keeps only decoding times, and the others that FFmpeg makes up are out of order.
-    return (frame.dts if stream.container.format.name == "avi" else frame.pts) or 0
-
-
-def _duration(stream: av.VideoStream, frame: av.VideoFrame) -> float:
-    stated = frame.duration * (stream.time_base or 0) if stream.container.format.name != "avi" else 0
-    return float(stated or 1 / (stream.guessed_rate or 25))
-
-
-def _as_shown(stream: av.VideoStream, frame: av.VideoFrame, index: int, time: float) -> Frame:
-    has_alpha = any(component.is_alpha for component in frame.format.components)
-    pixels = frame.to_ndarray(format="rgba" if has_alpha else "rgb24")
-    aspect = Fraction(stream.sample_aspect_ratio or 1)
-    if display := frame.side_data.get("DISPLAYMATRIX"):
-        # A stored (x, y) is shown at (a x + c y, b x + d y).
-        a, b, _, c, d = np.frombuffer(bytes(display), np.int32)[:5].tolist()
-        if abs(b) > abs(a):
-            pixels, aspect, a, d = pixels.swapaxes(0, 1), 1 / aspect, c, b
-        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-    return Frame(index, round(time, 6), _duration(stream, frame), as_grey_or_rgb(pixels), aspect)
+def _letterboxed(pixels: np.ndarray, stretch: float, height: int, width: int) -> np.ndarray:
+    """The picture, stretched along x, as large as fits in the middle of a black one of this size."""
+    sides = np.array([stretch * pixels.shape[1], pixels.shape[0]])
+    scale = min(np.array([width, height]) / sides)
+    across, down = np.maximum(np.round(scale * sides), 1).astype(int).tolist()
+    fitted = cv2.resize(
+        pixels, (across, down), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    )
+    left, top = (width - across) // 2, (height - down) // 2
+    return np.pad(fitted, ((top, height - down - top), (left, width - across - left), (0, 0)))

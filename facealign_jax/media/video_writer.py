@@ -131,7 +131,7 @@ class _Writer:
 
 def _decodable(track: av.AudioStream) -> Iterator[av.AudioFrame]:
     """The track's sound, without its damaged packets."""
-    with contextlib.suppress(av.FFmpegError):
+    with contextlib.suppress(av.FFmpegError, IndexError):  # PyAV trips over a stream that begins midway
         for packet in track.container.demux(track):  # type: ignore[attr-defined]
             with contextlib.suppress(av.FFmpegError):
                 yield from packet.decode()
