@@ -4,7 +4,8 @@ import pytest
 from helpers import PORTRAIT_BOX, distance, rows
 
 import facealign_jax as fa
-from facealign_jax.tracking.tracker import steady
+from facealign_jax.media.images import read_image
+from facealign_jax.tracking.smoothing import Steadied
 
 
 def jitter(shapes):
@@ -26,11 +27,11 @@ def test_a_still_face_is_steady_and_does_not_drift(scene, frames):
 
 @pytest.mark.parametrize("speed", [0.02, 0.1, 0.3, 1, 5])
 def test_smoothing_lags_by_under_a_hundredth_of_the_face(speed, portrait_points):
-    shown = points = portrait_points * 100 / 185
+    shown = Steadied.at(points := portrait_points * 100 / 185)
     for _ in range(60):
         points = points + np.array([speed, 0])
-        shown = steady(shown, points)
-        assert distance(shown, points) < 1
+        shown = shown.toward(points)
+        assert distance(shown.points, points) < 1
 
 
 def test_a_face_is_followed_dropped_and_found_again_under_its_number(scene):
@@ -126,3 +127,48 @@ def test_the_real_cut_and_crossing(shared, detector):
     assert all(cut[:10]) and set().union(*cut[:10]).isdisjoint(set().union(*cut[10:]))
     crossing = left_to_right("crossing.mp4")
     assert all(cut) and len(crossing[0]) == 2 and crossing[-1] == crossing[0][::-1]
+
+
+@pytest.mark.parametrize("rate", [15, 30, 60])
+@pytest.mark.parametrize("size", [60, 185, 600])
+def test_smoothing_keeps_nine_tenths_of_a_small_sway(size, rate, portrait_points):
+    times = np.arange(3 * rate) / rate
+    shown, places = Steadied.at(still := portrait_points * size / 185), []
+    for shift in 1.5 * np.sin(4 * np.pi * times):
+        shown = shown.toward(still + np.array([shift, 0]))
+        places.append((shown.points - still)[:, 0].mean())
+    in_phase = 2 * np.mean((places * np.sin(4 * np.pi * times))[rate:])
+    assert in_phase > 0.9 * 1.5
+
+
+def test_new_faces_are_looked_for_by_the_clock(scene):
+    tracker, both = fa.Tracker(), np.hstack([scene, scene])
+    alone = np.hstack([scene, 0 * scene])
+    seen = [
+        tracker(fa.Frame(30 * i, i, 1 / 30, pixels)) for i, pixels in enumerate([alone, alone, both, alone])
+    ]
+    assert list(map(len, seen)) == [1, 1, 2, 1]
+
+
+@pytest.mark.parametrize(("absence", "track"), [(4, 0), (6, 1)])
+def test_a_lost_face_is_remembered_by_the_videos_frames(absence, track, scene):
+    tracker = fa.Tracker()
+    for step, pixels in enumerate([scene, *[0 * scene] * absence, scene]):
+        faces = tracker(fa.Frame(30 * step, step, 1 / 30, pixels))
+    assert [face.track for face in faces] == [track]
+
+
+@pytest.mark.parametrize(
+    "after", [(0, 2, 3, 4, 5), (6, 0, 1, 2, 3, 4), (5, 4, 3, 2, 1, 0), (0, 6, 2, 3, 4, 5)]
+)
+def test_no_track_passes_to_another_person_when_a_calls_tiles_move(after, shared):
+    """All sit in one studio's light, and so look much alike."""
+    tiles = [
+        cv2.resize(read_image(path, True), (200, 200))
+        for path in sorted(shared.glob("london/train/*.jpg"))[:7]
+    ]
+    tracker, pairs = fa.Tracker(), set()
+    for people in [range(6)] * 12 + [after] * 3:
+        grid = np.hstack([tiles[person] for person in people] + [0 * tiles[0]] * (6 - len(people)))
+        pairs |= {(face.track, people[int(face.points[30, 0] // 200)]) for face in tracker(grid)}
+    assert len(pairs) == len({track for track, _ in pairs}) == len({*range(6), *after})

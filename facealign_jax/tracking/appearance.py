@@ -10,8 +10,8 @@ _OVERSAMPLING = 3
 # In grey levels. It keeps the noise of dark pixels out of logarithms and ratios.
 _FLOOR = 8
 _COLOUR_WEIGHT = 8
-# A face is the same one, with something newly in front of it, if this share of it changed by under 12%.
-_UNCHANGED_SHARE, _UNCHANGED = 0.4, 0.12
+# A face is the same one, with something newly in front of it, if this share of it changed by under 7%.
+_UNCHANGED_SHARE, _UNCHANGED = 0.4, 0.07
 
 
 def face_patch(image: np.ndarray, points: np.ndarray, mean_shape: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 from facealign_jax.datasets.face_boxes import extent, fitted_box
 from facealign_jax.media.stills import Photo, as_image
 from facealign_jax.media.video import Frame
-from facealign_jax.media.windows import box_size
 from facealign_jax.methods.detector.detection import MIN_FACE
 from facealign_jax.methods.model import Model, head_pose
 from facealign_jax.model_files import PathLike
@@ -18,6 +17,7 @@ from facealign_jax.photos.cutouts import Face, as_model, cut_out
 from facealign_jax.photos.detectors import AnyDetector, load_detector
 from facealign_jax.tracking.appearance import face_patch
 from facealign_jax.tracking.cuts import is_cut, thumbnail
+from facealign_jax.tracking.smoothing import Steadied
 from facealign_jax.tracking.tracks import (
     MAYBE_SAME_PERSON,
     SAME_PERSON,
@@ -28,8 +28,9 @@ from facealign_jax.tracking.tracks import (
     gap,
 )
 
-# In frames: how often to look for more faces, and how long a lost face keeps its number.
-_DETECT_EVERY = 10
+# More faces are looked for after so many calls or so many seconds, whichever comes first.
+_DETECT_EVERY, _DETECT_SECONDS = 10, 0.4
+# In the video's frames, also those that the tracker isn't given: how long a lost face keeps its number.
 _REMEMBER_FOR = 150
 # A track starts, and goes on without the detector's word, only while it is this sure.
 _SURE = 0.2
@@ -37,9 +38,6 @@ _SURE = 0.2
 _SAME_FACE_GAP = 0.4
 # The seconds between two frames, and how much a face's appearance may change in that time.
 _TOLERANCES = ((0.1, 0.5), (SAME_PERSON, MAYBE_SAME_PERSON))
-# A point that moves by this share of the face's size is not smoothed at all, which bounds the lag.
-_CLEAR_MOTION = 0.015
-_STILL_GAIN = 0.1
 
 _head_pose = jax.jit(head_pose)
 
@@ -65,20 +63,24 @@ class Tracker:
         self._mean_shape = np.asarray(self._model.mean_shape)
         self._tracks: dict[int, Track] = {}
         self._scene: np.ndarray | None = None
-        self._next_number, self._frame, self._time = 0, -1, 0.0
+        self._next_number, self._frame = 0, -1
+        # The last frame's index and time, and the time of the last search for faces.
+        self._index, self._time, self._searched = -1, 0.0, 0.0
 
     def __call__(self, frame: Photo | Frame) -> list[Face]:
         if not isinstance(frame, Frame):
-            frame = Frame(self._frame + 1, self._time, 0, as_image(frame))
+            frame = Frame(self._index + 1, self._time, 0, as_image(frame))
         image = frame.with_square_pixels()
         tolerance = float(np.interp(frame.time - self._time, *_TOLERANCES))
-        self._frame, self._time = self._frame + 1, frame.time
-        self._end_tracks(image)
+        self._end_tracks(image, max(1, frame.index - self._index))
+        self._frame, self._index, self._time = self._frame + 1, frame.index, frame.time
 
         sightings = self._follow(image)
         numbers = assign(sightings, self._tracks, self._frame, tolerance)
         recent = sum(self._frame - track.seen <= _DETECT_EVERY for track in self._tracks.values())
-        if len(numbers) < recent or not numbers or self._frame % _DETECT_EVERY == 0:
+        is_due = self._frame % _DETECT_EVERY == 0 or abs(frame.time - self._searched) > _DETECT_SECONDS
+        if is_due or len(numbers) < recent or not numbers:
+            self._searched = frame.time
             # Points that slid onto someone else are not kept: the detector gives that face a fresh start.
             sightings = self._detect(image, [sightings[index] for index in numbers])
             numbers = assign(sightings, self._tracks, self._frame, tolerance)
@@ -99,7 +101,7 @@ class Tracker:
         state = {
             "tracks": tracks,
             "scene": self._scene,
-            "counts": (self._next_number, self._frame, self._time),
+            "counts": (self._next_number, self._frame, self._index, self._time, self._searched),
         }
         return jax.tree.map(lambda value: np.asarray(value).tolist(), state)
 
@@ -107,17 +109,17 @@ class Tracker:
         """Goes on from another tracker's `state`."""
         self._tracks = {number: Track.from_json(fields) for number, fields in state["tracks"]}
         self._scene = state["scene"] and np.array(state["scene"], np.uint8)
-        self._next_number, self._frame, self._time = state["counts"]
+        self._next_number, self._frame, self._index, self._time, self._searched = state["counts"]
 
-    def _end_tracks(self, image: np.ndarray) -> None:
-        """Ends all at a cut, and those that have long been lost."""
+    def _end_tracks(self, image: np.ndarray, elapsed: int) -> None:
+        """Ends all at a cut, and those that have long been lost. `elapsed` frames have passed since the last."""
         if (scene := thumbnail(image)) is not None:
             if self._tracks and self._scene is not None and is_cut(self._scene, scene):
                 self._tracks = {}
             self._scene = scene
-        self._tracks = {
-            n: track for n, track in self._tracks.items() if self._frame - track.seen <= _REMEMBER_FOR
-        }
+        for track in self._tracks.values():
+            track.absence = 0 if track.seen == self._frame else track.absence + elapsed
+        self._tracks = {n: track for n, track in self._tracks.items() if track.absence < _REMEMBER_FOR}
 
     def _follow(self, image: np.ndarray) -> list[Sighting]:
         """Refines each of the last frame's faces from where its motion takes it."""
@@ -149,24 +151,14 @@ class Tracker:
 
     def _continue(self, number: int, sighting: Sighting, is_crowded: bool) -> Face:
         track, points = self._tracks[number], sighting.face.points
-        track.shown = (
-            steady(track.shown, points) if self._smooth and track.seen == self._frame - 1 else points
-        )
+        goes_on = self._smooth and track.seen == self._frame - 1
+        track.shown = track.shown.toward(points) if goes_on else Steadied.at(points)
         track.update(sighting, self._frame, is_crowded)
         return sighting.face
 
     def _shown(self, number: int, face: Face, pixel_aspect: float) -> Face:
         """The face with its steadied points, in the frame's own pixels."""
-        points = self._tracks[number].shown.copy()
+        points = self._tracks[number].shown.points.copy()
         pose = np.asarray(_head_pose(self._model, points))
         points[:, 0] = (points[:, 0] - (pixel_aspect - 1) / 2) / pixel_aspect
         return dataclasses.replace(face, box=extent(points), points=points, pose=pose, track=number)
-
-
-def steady(shown: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Moves each shown point toward its new place: a little if that is within the noise, and fully if not."""
-    moves = points - shown
-    clear = _CLEAR_MOTION * box_size(extent(points))
-    # Noise mostly cancels over the points, so a move that they share is believed sooner.
-    evidence = np.linalg.norm(moves, axis=1, keepdims=True) ** 4 + (2 * np.linalg.norm(moves.mean(0))) ** 4
-    return shown + np.minimum(_STILL_GAIN + evidence / clear**4, 1) * moves

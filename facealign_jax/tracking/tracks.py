@@ -7,6 +7,7 @@ import numpy as np
 
 from facealign_jax.photos.cutouts import Face
 from facealign_jax.tracking.appearance import distances, is_partly_unchanged
+from facealign_jax.tracking.smoothing import Steadied
 
 # Gaps are in face sizes. Faces this near one another may overlap, which spoils their appearance and motion.
 _CROWDED_GAP = 1.1
@@ -14,10 +15,17 @@ _RETURN_GAP = 1.5
 _ON_COURSE_GAP = 0.4
 # In frames: for how long a hidden or crowded face is expected to keep its velocity.
 _COAST_FOR = 40
+# In frames: how long a face may be gone, as while a call lays out its tiles, and still be known in any place.
+_JUMP_FRAMES = 15
 # Distances between patches: a new view of a face; the most at which a face is the same person's; and the most
 # at which it still may be, if it is where that person should be by now.
 _NEW_VIEW, SAME_PERSON, MAYBE_SAME_PERSON = 0.5, 0.9, 1.3
 _MOST_VIEWS = 12
+# Two people in the same light may be nearer than `SAME_PERSON`. So between two frames, a face may change only by
+# this distance plus so many times its recent `change`, of which this share is left a frame later.
+_SUDDEN, _CHANGE_FACTOR, _CHANGE_KEPT, _FIRST_CHANGE = 0.4, 1.5, 0.9, 0.3
+# A face has jumped, as a call's tiles do, if it is this near one of a track's views, and no rival is near as well.
+_SAME_PICTURE, _RIVAL_MARGIN = 0.45, 0.15
 # If another lost track's cost is this close to the best, the face is given to neither.
 _DOUBT = 0.1
 
@@ -40,27 +48,32 @@ class Track:
         views: Patches of the face: some that differ from one another, and then the latest.
         anchor: The face's centre in the frame `anchored`.
         velocity: In pixels a frame.
+        change: How far its patch has lately been from one frame's to the next.
+        absence: For how many of the video's frames it has been lost.
     """
 
     points: np.ndarray
-    shown: np.ndarray
+    shown: Steadied
     seen: int
     views: np.ndarray
     anchor: np.ndarray
     anchored: int
     velocity: np.ndarray
+    change: float = _FIRST_CHANGE
+    absence: int = 0
 
     @classmethod
     def starting(cls, sighting: Sighting, frame: int) -> "Track":
         points, views = sighting.face.points, np.stack([sighting.patch] * 2)
-        return cls(points, points, frame, views, points.mean(0), frame, np.zeros(2, np.float32))
+        return cls(points, Steadied.at(points), frame, views, points.mean(0), frame, np.zeros(2, np.float32))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Track":
-        arrays: dict[str, Any] = {
-            name: np.array(value, np.float32) for name, value in fields.items() if isinstance(value, list)
-        }
-        return cls(**fields | arrays)
+        def restored(value: Any) -> Any:
+            return np.array(value, np.float32) if isinstance(value, list) else value
+
+        others = {name: restored(value) for name, value in fields.items() if name != "shown"}
+        return cls(shown=Steadied(*map(restored, fields["shown"])), **others)
 
     def expected(self, frame: int) -> np.ndarray:
         """Its points, if it has kept its course since it was last clear of other faces."""
@@ -68,6 +81,10 @@ class Track:
         return self.points + (centre - self.points.mean(0))
 
     def update(self, sighting: Sighting, frame: int, is_crowded: bool) -> None:
+        if gap(sighting.face.points, np.stack([self.expected(frame), self.points])).min() > _RETURN_GAP:
+            # A jump is no course.
+            self.anchor, self.anchored = sighting.face.points.mean(0), frame - 1
+            self.velocity = np.zeros_like(self.velocity)
         self.points, self.seen = sighting.face.points, frame
         if is_crowded and frame - self.anchored < _COAST_FOR and self.velocity.any():
             return
@@ -75,7 +92,8 @@ class Track:
         velocity = (centre - self.anchor) / (frame - self.anchored)
         self.velocity = (self.velocity + velocity) / 2 if self.velocity.any() else velocity
         self.anchor, self.anchored = centre, frame
-        is_new = distances(self.views[:-1], sighting.patch).min() > _NEW_VIEW
+        *from_views, from_last = distances(self.views, sighting.patch).tolist()
+        self.change, is_new = max(from_last, _CHANGE_KEPT * self.change), min(from_views) > _NEW_VIEW
         self.views = np.stack([*self.views[:-1], *[sighting.patch] * (1 + int(is_new))][-_MOST_VIEWS:])
 
 
@@ -103,13 +121,14 @@ def assign(
     `tolerance` is the most by which a face that is followed from the last frame may have changed in appearance.
     """
     crowded = crowding(sightings)
+    assigned = _recognised(sightings, tracks, frame, crowded)
     pairs = (
         ((index, number), _cost(sighting, number, track, frame, tolerance, crowded[index]))
         for index, sighting in enumerate(sightings)
         for number, track in tracks.items()
+        if index not in assigned and number not in assigned.values()
     )
     costs = {pair: cost for pair, cost in pairs if cost is not None}
-    assigned: dict[int, int] = {}
     while costs:
         index, number = best = min(costs, key=costs.__getitem__)
         rivals = [cost for pair, cost in costs.items() if pair[0] == index and pair != best]
@@ -122,6 +141,28 @@ def assign(
     return assigned
 
 
+def _recognised(
+    sightings: list[Sighting], tracks: dict[int, Track], frame: int, crowded: list[bool]
+) -> dict[int, int]:
+    """Pairs the faces and tracks that look just like one another and like no other, wherever they are."""
+    if not (sightings and tracks):
+        return {}
+    by_track = [track.views for track in tracks.values()]
+    starts, views = np.cumsum([0, *map(len, by_track[:-1])]), np.concatenate(by_track)
+    apart = np.stack([np.minimum.reduceat(distances(views, each.patch), starts) for each in sightings])
+    numbers, found = list(tracks), {}
+    for index, column in zip(*np.nonzero(apart < _SAME_PICTURE), strict=True):
+        rivals = np.r_[np.delete(apart[index], column), np.delete(apart[:, column], index)]
+        is_recent = frame - tracks[numbers[column]].seen <= _JUMP_FRAMES
+        if (
+            is_recent
+            and not crowded[index]
+            and np.all(rivals > max(apart[index, column] + _RIVAL_MARGIN, _SAME_PICTURE))
+        ):
+            found[int(index)] = numbers[column]
+    return found
+
+
 def _cost(
     sighting: Sighting, number: int, track: Track, frame: int, tolerance: float, crowded: bool
 ) -> float | None:
@@ -131,7 +172,9 @@ def _cost(
     if min(off_course, moved) > _RETURN_GAP:
         return None
     unlike = float(distances(track.views, sighting.patch).min())
-    limit = tolerance if track.seen == frame - 1 else SAME_PERSON
+    limit = SAME_PERSON
+    if track.seen == frame - 1:
+        limit = min(tolerance, tolerance - SAME_PERSON + _SUDDEN + _CHANGE_FACTOR * track.change)
     if frame - track.anchored <= _COAST_FOR and (off_course < _ON_COURSE_GAP or is_followed):
         if crowded:  # a face that another half covers looks like neither
             limit = np.inf
