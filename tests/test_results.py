@@ -271,3 +271,43 @@ def test_a_link_is_judged_by_what_is_behind_it(save, cli):
         (link := Path(f"{status}.jsonl")).symlink_to(target)
         assert cli(*PREDICT, "a.png", "--out", link)[0] == status
         assert link.is_symlink() and (Path(target).read_text() == "mine") == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("flag", "given", "own"),
+    [
+        ("--draw", "a.png", "out/a.landmarks.png"),
+        ("--draw", "a.bmp", "out/a.landmarks.bmp"),
+        ("--draw", "a.ppm", "out/a.landmarks.ppm"),
+        ("--draw", "a.mp4", "out/a.landmarks.mp4"),
+        ("--crops", "a.png", "out/a.chip.png"),
+    ],
+)
+def test_only_our_own_pictures_are_replaced(flag, given, own, save, cli, scene):
+    Path("out").mkdir()
+    for name in (given, own):
+        write_video(name, [scene]) if name.endswith("mp4") else save(name)
+    before = Path(own).read_bytes()
+    status, out, err = cli(*PREDICT, given, flag, "out")
+    assert (status, len(rows(out)), Path(own).read_bytes()) == (
+        1,
+        1,
+        before,
+    ) and "won't be overwritten" in err[0]
+    Path(own).unlink()
+    assert [cli(*PREDICT, given, flag, "out")[0] for _ in range(2)] == [0, 0]
+    assert own.endswith("mp4") or Still(Path(own)).read().std() > 20
+
+
+@pytest.mark.parametrize(
+    ("flag", "lost"), [("--crops", "1.chip.png"), ("--draw", "1.landmarks.png"), ("--pts", "1.pts")]
+)
+def test_a_resumed_run_makes_its_deleted_files_again(flag, lost, save, cli, on_call):
+    save(*PHOTOS)
+    command = (*PREDICT, "in", "--out", "faces.jsonl", flag, "out")
+    on_call("write_pts" if flag == "--pts" else "write_image", 4, fill_the_disk)
+    assert cli(*command)[0] == 1
+    Path("out", lost).unlink()
+    status, _, err = cli(*command)
+    assert status == 0 and "1 of 5 inputs are done" in err[0]
+    assert len(names("out")) == len(rows(Path("faces.jsonl").read_text())) == 5

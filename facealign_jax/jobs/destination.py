@@ -39,15 +39,15 @@ class Stream:
         self._file.write(lines)
         self._file.flush()
 
-    def mark(self, index: int, errors: list[str], state: Any = None) -> None:
+    def mark(self, index: int, errors: list[str], files: list[Path], state: Any = None) -> None:
         """Records nothing, since a stream can't be resumed."""
 
 
 class PartialFile:
     """Rows gather in a visible file beside the result. A hidden journal says how far they are complete.
 
-    The journal's first line names that file. Each further line has an input's digest, and the file's length and
-    checksum after it.
+    The journal's first line names that file. Each further line has an input's digest, the file's length and
+    checksum after it, and the chips and other files that it gave.
     """
 
     def __init__(self, result: Path, journal: Path, header: bytes, inputs: list[str]) -> None:
@@ -80,10 +80,10 @@ class PartialFile:
             raise OSError(error.errno, error.strerror, self.name) from error
         self._size, self._checksum = self._size + written, zlib.crc32(lines, self._checksum)
 
-    def mark(self, index: int, errors: list[str], state: Any = None) -> None:
+    def mark(self, index: int, errors: list[str], files: list[Path], state: Any = None) -> None:
         """Records that an input is done or, with a `state`, how to go on with it."""
         self.has_errors |= bool(errors)
-        self._record([self._inputs[index], self._size, self._checksum, errors, state])
+        self._record([self._inputs[index], self._size, self._checksum, errors, list(map(str, files)), state])
 
     def close(self) -> None:
         """Cuts off a half-written row."""
@@ -121,14 +121,16 @@ class PartialFile:
         return path
 
     def _resume(self) -> Progress:
-        """Keeps the rows up to the first input that is new or has changed, and cuts off the rest."""
+        """Keeps the rows up to the first input that is new, has changed or has lost a file."""
         progress, end = Progress(), self._journal.tell()
         # The inputs may end before the journal does, and a kill may have torn its last line.
         with contextlib.suppress(IndexError, TypeError, ValueError):
             while (line := self._journal.readline()).endswith(b"\n"):
-                digest, size, checksum, errors, state = json.loads(line)
+                digest, size, checksum, errors, files, state = json.loads(line)
                 lines = self._file.read(size - self._size)
                 if digest != self._inputs[progress.done] or zlib.crc32(lines, self._checksum) != checksum:
+                    break
+                if not all(map(os.path.isfile, files)):
                     break
                 self._size, self._checksum, end = size, checksum, self._journal.tell()
                 progress = Progress(progress.done + (state is None), (*progress.errors, *errors), state)

@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import io
 import itertools
 import os
 import re
@@ -19,9 +20,9 @@ from facealign_jax.media.video import is_video, read_comment
 
 DRAWING_MARK, _CHIP_MARK = ".landmarks", ".chip"
 _LABEL = re.compile(r"(\.(face|frame|track)\d+)+$")
-# A drawing keeps its photo's format if that is one of these. The last three have no room for a signature.
-_UNSIGNED = (".bmp", ".pgm", ".ppm")
-_DRAWN_ALIKE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", *_UNSIGNED)
+# A drawing keeps its photo's format if that is one of these.
+_WITHOUT_EXIF, _COMMENT = (".bmp", ".pgm", ".ppm"), f"\n# {SIGNATURE}\n".encode()
+_DRAWN_ALIKE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", *_WITHOUT_EXIF)
 _MAX_NAME_BYTES = 255
 
 
@@ -79,20 +80,27 @@ def face_label(index: int, track: int | None) -> str:
 
 def is_output(path: Path) -> bool:
     """Whether this is one of our drawings or chips, and not a picture of the user's with such a name."""
-    if path.suffix.lower() in _UNSIGNED:
-        return path.stem.endswith(DRAWING_MARK)
-    return (
-        _has_output_name(path)
-        and attempt(read_comment if is_video(path) else read_software, path) == SIGNATURE
-    )
+    return _has_output_name(path) and _is_signed(path)
+
+
+def check_own(path: Path) -> None:
+    """Refuses to replace a picture or a video that we didn't make."""
+    if path.exists() and not _is_signed(path):
+        raise InputError(f"{path}: exists, and won't be overwritten, as it isn't our own; name a new place")
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
-    kind, exif = Image.registered_extensions()[path.suffix.lower()], Image.Exif()
+    """Writes a picture with our signature, in place of nothing but another such."""
+    check_own(path)
+    kind, exif, encoded = Image.registered_extensions()[path.suffix.lower()], Image.Exif(), io.BytesIO()
     exif[ExifTags.Base.Software] = SIGNATURE
     options = {"quality": 95, "subsampling": 0} if kind == "JPEG" else {}
+    Image.fromarray(pixels).save(encoded, kind, exif=exif, **options)
+    content = encoded.getvalue()
+    if path.suffix.lower() in _WITHOUT_EXIF:  # Netpbm has comments, and readers of BMP stop at the last pixel
+        content = content + _COMMENT if kind == "BMP" else content[:2] + _COMMENT + content[3:]
     with replacing(path) as file:
-        Image.fromarray(pixels).save(file, kind, exif=exif, **options)
+        file.write(content)
 
 
 def write_pts(path: Path, points: np.ndarray) -> None:
@@ -101,6 +109,15 @@ def write_pts(path: Path, points: np.ndarray) -> None:
         raise InputError(f"{path}: exists, and won't be overwritten, as it may be an annotation")
     with replacing(path) as file:
         file.write(text)
+
+
+def _is_signed(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.suffix.lower() in _WITHOUT_EXIF:
+        content = path.read_bytes()
+        return content.endswith(_COMMENT) or content.startswith(_COMMENT, 2)
+    return attempt(read_comment if is_video(path) else read_software, path) == SIGNATURE
 
 
 def _has_output_name(path: Path) -> bool:

@@ -55,7 +55,7 @@ class Run:
                     self._pages(each.still.path)
                 if each.kind == "video":
                     self._video(index, each.still.path, state if index == done else None)
-            self._destination.mark(index, self._writer.errors[errors_before:])
+            self._writer.mark(index, self._writer.errors[errors_before:])
             self._check_signals()
 
     def _aligned(self, photos: list[Input]) -> Iterator[PhotoResult]:
@@ -124,7 +124,7 @@ class Run:
                 # A drawing can't be continued, and a resumed run would not meet an earlier error again.
                 if not (count % _CHECKPOINT_FRAMES or options.draw or writer.errors[errors_before:]):
                     state = {"frame": frame.index, "tracker": tracker.state(), "has_faces": has_faces}
-                    self._destination.mark(index, [], state)
+                    writer.mark(index, [], state)
         if not has_faces:
             log.warning("%s: no face found", path)
 

@@ -6,6 +6,7 @@ import errno
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from facealign_jax.files import remove_drafts_of
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.jobs.destination import Destination
 from facealign_jax.jobs.options import Options
-from facealign_jax.jobs.outputs import OutputNames, face_label, write_image, write_pts
+from facealign_jax.jobs.outputs import OutputNames, check_own, face_label, write_image, write_pts
 from facealign_jax.jobs.rows import Csv, JsonLines, Row
 from facealign_jax.media.stills import Still
 from facealign_jax.media.video import Frame
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass
 class Writer:
-    """`errors` has a message for each thing that has gone wrong."""
+    """`errors` has a message for each thing that has gone wrong, and `written` the files since the last `mark`."""
 
     options: Options
     scheme: Scheme
@@ -41,6 +42,7 @@ class Writer:
     row_format: JsonLines | Csv
     destination: Destination
     errors: list[str] = dataclasses.field(default_factory=list)
+    written: list[Path] = dataclasses.field(default_factory=list)
 
     def faces(
         self, still: Still, faces: dict[int, Face], square: LazyPixels, pixel_aspect: float = 1
@@ -58,21 +60,30 @@ class Writer:
             # If the first face's file is an annotation, no prediction is put beside it as a further face.
             with self.noting_errors():
                 for label, row in rows.items():
-                    write_pts(self.names.pts(folder, still, label), row.face.points)
+                    write_pts(path := self.names.pts(folder, still, label), row.face.points)
+                    self.written.append(path)
 
     def drawing(self, still: Still, faces: list[Face], pixels: LazyPixels) -> None:
         if self.options.draw and faces:
             with self.noting_errors():
-                write_image(self.names.drawing(self.options.draw, still), draw(pixels(), faces))
+                write_image(path := self.names.drawing(self.options.draw, still), draw(pixels(), faces))
+                self.written.append(path)
 
     @contextlib.contextmanager
     def drawing_video(self, folder: Path, video: Path) -> Iterator[Callable[[Frame, list[Face]], None]]:
         """Gives a function that adds a frame with its faces."""
         from facealign_jax.media.video_writer import writing_video  # PyAV is slow to import
 
-        remove_drafts_of(path := self.names.drawing(folder, Still(video)))
+        check_own(path := self.names.drawing(folder, Still(video)))
+        remove_drafts_of(path)
         with writing_video(path, video, self.options.start, self.options.end) as add:
             yield lambda frame, faces: add(dataclasses.replace(frame, pixels=draw(frame, faces)))
+        self.written.append(path)
+
+    def mark(self, index: int, errors: list[str], state: Any = None) -> None:
+        """Records how far an input has come, with the files that a resumed run must still find."""
+        self.destination.mark(index, errors, self.written, state)
+        self.written = []
 
     @contextlib.contextmanager
     def noting_errors(self) -> Iterator[None]:
@@ -97,4 +108,5 @@ class Writer:
             square, points, self.options.crop_size, self.scheme, self.options.crop_convention
         )
         write_image(path, pixels)
+        self.written.append(path)
         return row._replace(crop=(path, transform @ stretch))
