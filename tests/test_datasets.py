@@ -120,7 +120,7 @@ def test_backgrounds_keep_clear_of_the_faces_that_their_folder_lists(tmp_path):
 def test_the_crop_cache_decodes_once_and_notices_changes(toy_faces, tmp_path, monkeypatch):
     folder, decoded = shutil.copytree(toy_faces, tmp_path / "faces"), []
     read = Still.read
-    monkeypatch.setattr(Still, "read", lambda still, colour: decoded.append(still) or read(still, colour))
+    monkeypatch.setattr(Still, "read", lambda still, *how: decoded.append(still) or read(still, *how))
 
     def rebuilds():
         faces, before = read_faces(folder, "train"), len(decoded)

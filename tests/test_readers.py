@@ -44,14 +44,24 @@ def as_csv(points=POINTS):
 
 
 def as_labelme(*faces):
-    """The labels are drawn out of order, and the rectangle from its lower corner."""
+    """The labels are drawn out of order, and the rectangle from its lower corner. Pixels' corners are whole."""
     shapes = []
     for group, points in enumerate(faces or [POINTS]):
         shapes += [
-            {"label": "face", "points": [[65, 58], [5, 8]], "shape_type": "rectangle", "group_id": group}
+            {
+                "label": "face",
+                "points": [[65.5, 58.5], [5.5, 8.5]],
+                "shape_type": "rectangle",
+                "group_id": group,
+            }
         ]
         shapes += [
-            {"label": f"p{i}", "points": [points[i].tolist()], "shape_type": "point", "group_id": group}
+            {
+                "label": f"p{i}",
+                "points": [(points[i] + 0.5).tolist()],
+                "shape_type": "point",
+                "group_id": group,
+            }
             for i in sorted(range(len(points)), key=str)
         ]
     return json.dumps({"shapes": shapes, "imagePath": f"..\\{NAME}", "imageWidth": 100, "imageHeight": 70})

@@ -93,6 +93,14 @@ def test_a_bad_table_says_why(content, cause, tmp_path):
         read(content, tmp_path)
 
 
+@pytest.mark.parametrize("last", ["40.5", "40"])
+def test_a_last_number_may_have_fewer_decimals_unless_the_others_are_padded(last, tmp_path):
+    start = HEADER + "a.jpg,1.25,2.25,30.25,40.25\n"
+    assert read(f"{start}a.jpg,1.25,2.25,30.25,{last}", tmp_path)[1].box[3] == float(last)
+    with pytest.raises(InputError, match="cut off"):
+        read(f"{start}a.jpg,1.50,2.25,30.25,{last}", tmp_path)
+
+
 def test_a_name_in_another_code_page_is_put_down_to_the_encoding(cli, tmp_path):
     (tmp_path / "b.csv").write_bytes(CSV.replace("zoë", "Иван").encode("cp1251"))
     status, _, err = cli("predict", "--boxes", tmp_path / "b.csv", "--model", "sdm")

@@ -20,6 +20,7 @@ from facealign_jax.datasets.faces import (
     with_enough_points,
 )
 from facealign_jax.datasets.readers.annotation import checked_points
+from facealign_jax.datasets.readers.point_names import bare
 from facealign_jax.datasets.selection import Purpose
 from facealign_jax.errors import InputError, raise_first
 from facealign_jax.media.pixels import to_grey
@@ -107,7 +108,7 @@ def gather_faces(
     if not faces:
         raise InputError("the data is an empty list")
     raise_first(differing_lengths(faces).values())
-    return faces, paths
+    return _in_order_of(faces[0].names, faces), paths
 
 
 def gather_validation(data: Data, training: list[AnnotatedFace]) -> list[AnnotatedFace]:
@@ -115,7 +116,24 @@ def gather_validation(data: Data, training: list[AnnotatedFace]) -> list[Annotat
     faces, first = gather_faces(data, "validation")[0], training[-1].source + 1
     if (own := len(faces[0].points)) != (usual := len(training[0].points)):
         raise InputError(f"{faces[0].where}: {own} points, where the training faces have {usual}")
-    return [dataclasses.replace(face, source=first + face.source) for face in faces]
+    return [
+        dataclasses.replace(face, source=first + face.source)
+        for face in _in_order_of(training[0].names, faces)
+    ]
+
+
+def _in_order_of(names: tuple[str, ...], faces: list[AnnotatedFace]) -> list[AnnotatedFace]:
+    """Reorders the points of the faces that have these names in another order."""
+    wanted, orders = list(map(bare, names)), {}
+    for own in {face.names for face in faces} - {names}:
+        if sorted(found := list(map(bare, own))) == sorted(wanted) and len(set(found)) == len(found):
+            orders[own] = list(map(found.index, wanted))
+    return [
+        dataclasses.replace(face, points=face.points[orders[face.names]], names=names)
+        if face.names in orders
+        else face
+        for face in faces
+    ]
 
 
 def _array(name: str, values: Any, *shape: int | None) -> np.ndarray:

@@ -11,6 +11,7 @@ from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.errors import InputError
 from facealign_jax.geometry.layouts import scheme_for
 from facealign_jax.geometry.metrics import inter_pupil_distance
+from facealign_jax.geometry.similarity import fit_known
 from facealign_jax.media.windows import box_size
 
 # A whole face's size over its inter-pupil distance.
@@ -51,6 +52,18 @@ def extent(points: np.ndarray) -> np.ndarray:
     return np.concatenate([np.nanmin(points, axis=0), np.nanmax(points, axis=0)])
 
 
+def is_extent(box: np.ndarray | None, points: np.ndarray) -> bool:
+    """Whether the box says nothing that the points don't."""
+    return box is None or np.allclose(box, extent(points), rtol=0, atol=1)
+
+
+def fills_its_box(mean_shape: np.ndarray) -> bool:
+    """Whether a model's face units are those of its points' extent, and not of a whole face around them."""
+    return np.allclose(box_size(own := extent(mean_shape)), 1, atol=0.01) and np.allclose(
+        own[:2], -own[2:], atol=0.01
+    )
+
+
 def _nearest(boxes: list[np.ndarray], points: np.ndarray) -> np.ndarray | None:
     return min(boxes, key=lambda box: np.abs(box - extent(points)).sum(), default=None)
 
@@ -89,11 +102,3 @@ def in_units_of(mean_shape: np.ndarray, shape: np.ndarray, points: np.ndarray) -
     factor, shift = fit_known(mean_shape, shape)
     moved = (points @ [1, 1j] - shift) / factor
     return np.stack([moved.real, moved.imag], axis=-1)
-
-
-def fit_known(source: np.ndarray, target: np.ndarray) -> tuple[complex, complex]:
-    """Fits `target = factor · source + shift`, with points as `x + iy`, to those that aren't missing."""
-    known = np.isfinite(target[:, 0])
-    rows = np.c_[source[known] @ [1, 1j], np.ones(known.sum())]
-    factor, shift = np.linalg.lstsq(rows, target[known] @ [1, 1j], rcond=None)[0]
-    return factor, shift

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import find_boxes
+from facealign_jax.datasets.face_boxes import find_boxes, is_extent
 from facealign_jax.datasets.orientation import as_viewers_show
 from facealign_jax.datasets.outliers import find_outliers
 from facealign_jax.datasets.poses import find_poses
@@ -47,6 +47,8 @@ class AnnotatedFace:
         source: The index of its data set, in a run that mixes several.
         pose: Yaw, pitch and roll in degrees, if the data says.
         from_file: Whether the annotation was read from a file, and not given as arrays.
+        names: The points' names, if the data has any.
+        shift: As an `Annotation`'s, and whether that moved the box too.
     """
 
     still: Still | np.ndarray
@@ -60,9 +62,16 @@ class AnnotatedFace:
     source: int = 0
     pose: np.ndarray | None = None
     from_file: bool = False
+    names: tuple[str, ...] = ()
+    shift: tuple[float, bool] = (0.0, False)
 
     def pixels(self) -> np.ndarray:
         return as_image(self.still, colour=False)
+
+    def unshifted(self) -> "AnnotatedFace":
+        """The face in its file's own coordinates."""
+        shift, moved_box = self.shift
+        return dataclasses.replace(self, points=self.points - shift, box=self.box - moved_box * shift)
 
 
 def read_faces(path: Path, purpose: Purpose, boxes: Path | None = None) -> list[AnnotatedFace]:
@@ -86,6 +95,8 @@ def read_faces(path: Path, purpose: Purpose, boxes: Path | None = None) -> list[
             covered=face.covered,
             pose=pose,
             from_file=True,
+            names=face.names,
+            shift=(face.shift, face.box is not None or is_extent(box, face.points)),
         )
         for face, name, photo, box, (pose, view) in zip(annotations, names, photos, found, poses, strict=True)
     ]

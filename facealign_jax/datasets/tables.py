@@ -33,12 +33,13 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass
 class Table:
-    """`columns` are the names in lower case, without punctuation or leading zeros: `X_00` is `x0`."""
+    """`columns` are the `header`'s names in lower case, without punctuation or leading zeros: `X_00` is `x0`."""
 
     path: Path
     columns: list[str]
     rows: list[Row]
     delimiter: str
+    header: list[str]
 
     def has(self, *columns: str) -> bool:
         return set(columns) <= set(self.columns)
@@ -108,7 +109,9 @@ def read_table(path: Path) -> Table:
     header, *rows = _rows(path, lines, start, dialect, code_page)
     columns = list(map(_column_name, header.cells))
     # Tables that were joined end to end repeat their header.
-    return Table(path, columns, [row for row in rows if row.cells != header.cells], dialect.delimiter)
+    return Table(
+        path, columns, [row for row in rows if row.cells != header.cells], dialect.delimiter, header.cells
+    )
 
 
 def read_columns(path: Path) -> list[str]:
@@ -132,7 +135,11 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, type[csv.Dialect]]:
         if _image_column(columns) and len(set(columns) - {""}) > 1:
             # A title may have the word "image" too, but it has no column for a coordinate.
             headers.append(
-                (not any(re.fullmatch(r"(b?box)?(x(\d+|min)?|left)", c) for c in columns), index, dialect)
+                (
+                    not any(re.fullmatch(r"(b?box)?(x(\d+|min)?|left)|x\w+|\w+x\d*", c) for c in columns),
+                    index,
+                    dialect,
+                )
             )
     if not headers:
         raise InputError(f"{path}: a line must name the columns, as in image,x0,y0,x1,y1")

@@ -37,11 +37,22 @@ def text_lines(path: Path) -> list[tuple[int, str]]:
 
 
 def check_last_number(content: str, path: Path) -> None:
-    """Refuses text that stops in a number with fewer decimals than all those before it have."""
+    """Refuses text that stops in a number that has clearly lost digits.
+
+    Fewer decimals than the other numbers have prove nothing, unless those are padded with zeros.
+    """
     if not re.search(r"\d\.?\Z", content[-2:]):
         return
-    *others, last = re.findall(r"(?<![\w.:])(?<!: )\d+(?:\.(\d*))?(?![\w.])", content[-400:])[-9:] or [""]
-    if len(others) >= 4 and len(set(map(len, others))) == 1 and len(last) < len(others[0]):
+    *others, last = re.findall(r"(?<![\w.:])(?<!: )\d+(?:\.\d*)?(?![\w.])", content[-2000:]) or [""]
+    decimals = [number.partition(".")[2] for number in others]
+    if len(others) < 4 or len(set(map(len, decimals[-8:]))) > 1:
+        return
+    if len(last.partition(".")[2]) >= len(decimals[-1]):
+        return
+    is_padded = any(each.endswith("0") and len(each) == len(decimals[-1]) for each in decimals)
+    line_ends = re.findall(r"(\d+)\.\d+\s*[\r\n]", content[-20_000:])
+    is_short = "." not in last and len(last) < min(map(len, line_ends), default=0)
+    if is_padded or is_short or last.endswith("."):
         raise InputError(
             f"{path}: seems cut off in its last number; if it is whole, end it with a line break"
         )

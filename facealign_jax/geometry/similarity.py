@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from facealign_jax.kernels import mean_last
@@ -46,6 +47,14 @@ def fit_similarity(source: Shape, target: Shape) -> Similarity:
     energy, a, b = mean_last(jnp.stack([x**2 + y**2, x * u + y * v, x * v - y * u]))
     linear = Similarity(a / energy, b / energy, jnp.zeros(2, both.dtype))
     return linear._replace(shift=means[2:] - linear(means[:2]))
+
+
+def fit_known(source: np.ndarray, target: np.ndarray) -> tuple[complex, complex]:
+    """Fits `target = factor · source + shift`, with points as `x + iy`, to those that aren't missing."""
+    known = np.isfinite(target[:, 0])
+    rows = np.c_[source[known] @ [1, 1j], np.ones(known.sum())]
+    factor, shift = np.linalg.lstsq(rows, target[known] @ [1, 1j], rcond=None)[0]
+    return factor, shift
 
 
 def extent(shape: Shape) -> Box:

@@ -1,6 +1,5 @@
 """What every reader gives, and the checks that they share."""
 
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +17,8 @@ class Annotation(NamedTuple):
         where: The file and line, for messages.
         image_size: The width and height that the annotating tool saw, if the format says.
         covered: Which points something covers, if the file says.
+        names: The points' names, if the file has any.
+        shift: What was added to the file's coordinates because its tool has pixel corners at integers.
     """
 
     still: Still
@@ -26,20 +27,26 @@ class Annotation(NamedTuple):
     box: np.ndarray | None = None
     image_size: tuple[float, float] | None = None
     covered: np.ndarray | None = None
+    names: tuple[str, ...] = ()
+    shift: float = 0.0
 
 
 Entries = Iterator[Annotation | InputError]
 
+# As both x and y, these stand for a missing point, as all numbers up to 0 do.
+_PLACEHOLDERS = (9999, 99999, 999999)
+
 
 def checked_points(values: Any, where: object) -> np.ndarray:
-    """`[points, 2]` from x and y in turn. NaN, and the customary (−1, −1), mark a missing point."""
+    """`[points, 2]` from x and y in turn. NaN marks a missing point, and so do (0, 0), (−1, −1) and their like."""
     try:
         points = np.array(values, np.float64).reshape(-1, 2)
     except (TypeError, ValueError):
         raise InputError(f"{where}: the points must be numbers, an x and a y each") from None
     if len(halves := np.flatnonzero(np.isnan(points).sum(1) == 1)):
         raise InputError(f"{where}: point {halves[0]} has only one of its x and y")
-    points[(points == -1).all(1)] = np.nan
+    x, y = points.T
+    points[(x == y) & np.isfinite(x) & ((x <= 0) | np.isin(x, _PLACEHOLDERS))] = np.nan
     known = points[~np.isnan(points[:, 0])]
     if len(points) < 3 or np.any(np.abs(known) > 1e6):
         raise InputError(f"{where}: needs at least three finite points, in pixels")
@@ -55,9 +62,3 @@ def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     except (TypeError, ValueError):
         return None
     return size if min(size) > 0 else None
-
-
-def natural_order(label: str) -> tuple[str | int, ...]:
-    """A point's label as text and numbers in turn, so that 2 is 02 and sorts before 10."""
-    pieces = re.split(r"(\d+)", label.strip())
-    return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces))

@@ -9,21 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from facealign_jax.datasets.boxes import checked_box
-from facealign_jax.datasets.readers.annotation import (
-    Annotation,
-    Entries,
-    checked_points,
-    natural_order,
-    stated_size,
-)
+from facealign_jax.datasets.readers.annotation import Annotation, Entries, checked_points, stated_size
 from facealign_jax.datasets.readers.image_search import ImagesByName, files_named
+from facealign_jax.datasets.readers.point_names import (
+    Label,
+    as_text,
+    natural_order,
+    usual_spellings,
+    without_strays,
+)
 from facealign_jax.datasets.text import read_text
 from facealign_jax.errors import InputError, attempt
 from facealign_jax.media.stills import Still
 
 _MARKS = ("point", "points", "line", "linestrip", "polygon")
-
-Label = tuple[str | int, ...]
+# labelme's canvas draws an image from (0, 0) to its width and height, so a pixel's centre is at a half.
+_SHIFT = -0.5
 
 
 class _Face(NamedTuple):
@@ -50,28 +51,36 @@ def read(folder: Path, files: list[Path]) -> Entries:
             yield found
         else:
             faces += found
+    usual = usual_spellings([face.marks for face in faces])
+    faces = [face._replace(marks={usual[label]: own for label, own in face.marks.items()}) for face in faces]
     # Each label has as many points as most faces give it.
     uses = collections.Counter((label, len(points)) for face in faces for label, points in face.marks.items())
     lengths = dict(sorted(dict(pair for pair, _ in reversed(uses.most_common())).items()))
+    names = tuple(
+        as_text(label) + (f" {index}" if count > 1 else "")
+        for label, count in lengths.items()
+        for index in range(count)
+    )
     images = ImagesByName(folder)
 
     def annotation(face: _Face) -> Annotation:
         for label, points in face.marks.items():
             if len(points) != lengths[label]:
-                name, usual = "".join(map(str, label)), lengths[label]
-                raise InputError(f"{face.where}: {name!r} has {len(points)} points, and elsewhere {usual}")
+                name, count = as_text(label), lengths[label]
+                raise InputError(f"{face.where}: {name!r} has {len(points)} points, and elsewhere {count}")
         if len(face.rectangles) > 1:
             raise InputError(f"{face.where}: has several rectangles; give each face a group_id")
         rows = [
             row for label, count in lengths.items() for row in face.marks.get(label, [[np.nan] * 2] * count)
         ]
-        box = checked_box(face.rectangles[0], face.where) if face.rectangles else None
+        box = checked_box(face.rectangles[0], face.where) + _SHIFT if face.rectangles else None
         beside = files_named(face.image, [face.file.parent])
         if not (image := beside[0] if beside else images.find(face.file, Path(face.image).name)):
             raise InputError(f"{face.where}: no image {face.image!r}")
-        return Annotation(Still(image), checked_points(rows, face.where), face.where, box, face.size)
+        shape = checked_points(rows, face.where) + _SHIFT
+        return Annotation(Still(image), shape, face.where, box, face.size, names=names, shift=_SHIFT)
 
-    yield from (attempt(annotation, face) for face in faces)
+    yield from without_strays(attempt(annotation, face) for face in faces)
 
 
 def _faces_in(file: Path) -> Iterator[_Face]:

@@ -1,0 +1,68 @@
+"""Copies of one photo, which must not lie on both sides of a split."""
+
+import collections
+import dataclasses
+import hashlib
+import logging
+from collections.abc import Callable, Hashable, Iterator
+
+import numpy as np
+
+from facealign_jax.datasets.faces import AnnotatedFace
+from facealign_jax.errors import InputError, attempt
+from facealign_jax.media.stills import Still
+
+log = logging.getLogger(__name__)
+
+
+def kept_apart(faces: list[AnnotatedFace], validation: list[AnnotatedFace]) -> list[AnnotatedFace]:
+    """Gives the copies of a photo one `photo`, and leaves out the faces whose photo is among the `validation`."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and `predict` has no use for it
+
+    everyone = faces + validation
+    # Validation faces that only share a name with a training photo are other ones.
+    keys = [(index >= len(faces), face.photo) for index, face in enumerate(everyone)]
+    photos = DisjointSet(keys)
+    for first, *others in _copies(everyone):
+        for other in others:
+            photos.merge(keys[first], keys[other])
+    groups = {key: (min(group), max(group)) for group in photos.subsets() for key in group}
+    kept = [
+        dataclasses.replace(face, photo=groups[key][0][1])
+        for face, key in zip(faces, keys, strict=False)
+        if not groups[key][1][0]
+    ]
+    if not kept:
+        raise InputError("every training photo is among the validation faces too; validate on other photos")
+    if lost := len(faces) - len(kept):
+        log.warning("%d training faces are left out, as their photos are among the validation faces", lost)
+    return kept
+
+
+def _copies(faces: list[AnnotatedFace]) -> Iterator[list[int]]:
+    """Yields groups of faces whose files have the same bytes, or whose labels and pixels are the same."""
+
+    def size(face: AnnotatedFace) -> Hashable:
+        still = face.still
+        return (still.path.stat().st_size, still.frame, still.time) if isinstance(still, Still) else face.name
+
+    def content(face: AnnotatedFace) -> Hashable:
+        if not isinstance(face.still, Still):
+            return face.name  # which is a hash of its pixels
+        with face.still.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    def pixels(face: AnnotatedFace) -> Hashable:
+        image = attempt(face.pixels)
+        return hashlib.sha256(image.tobytes()).digest() if isinstance(image, np.ndarray) else face.where
+
+    def alike(indices: list[int], key: Callable[[AnnotatedFace], Hashable]) -> list[list[int]]:
+        groups = collections.defaultdict(list)
+        for index in indices:
+            groups[key(faces[index])].append(index)
+        return [group for group in groups.values() if len(group) > 1]
+
+    # The quick test comes first, so that few files are read.
+    for quick, sure in ((size, content), (lambda face: face.points.tobytes(), pixels)):
+        for group in alike(list(range(len(faces))), quick):
+            yield from alike(group, sure)
