@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from ml_collections import ConfigDict
+
 
 class Number(NamedTuple):
     """A number within bounds and, with `multiple`, a whole multiple of that."""
@@ -11,6 +13,10 @@ class Number(NamedTuple):
     high: float = 10**9
     multiple: int = 0
     optional: bool = False
+
+    @property
+    def example(self) -> float:
+        return int(self.low) if self.multiple else float(self.low)
 
     def demand(self, value: Any) -> str:
         """Says what the value must be, or nothing if it is that."""
@@ -27,6 +33,10 @@ class Choice(NamedTuple):
     options: Iterable[Any]
     optional: bool = False
 
+    @property
+    def example(self) -> Any:
+        return next(iter(self.options))
+
     def demand(self, value: Any) -> str:
         return "" if value in self.options else f"one of {', '.join(map(str, self.options))}"
 
@@ -42,3 +52,15 @@ OPTION, AMOUNT = FLAG._replace(optional=True), Number(optional=True)
 def within(section: str, keys: Keys) -> dict[str, Number | Choice]:
     """Moves the keys into a section of the config."""
     return {f"{section}.{name}": rule for name, rule in keys.items()}
+
+
+def flat_config(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
+    """Lists the values by their dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        flat |= (
+            flat_config(value, f"{prefix}{name}.")
+            if isinstance(value, ConfigDict)
+            else {prefix + name: value}
+        )
+    return flat

@@ -49,12 +49,7 @@ def export(model: Model | Detector, path: Path, size: int = 256, max_faces: int 
         raise InputError(
             f"{model.method} can't be exported, as it draws random shapes; export a learned model"
         )
-    try:
-        converter, runtime = map(importlib.import_module, ("jax2onnx", "onnxruntime"))
-    except ImportError as error:
-        raise InputError(
-            f"export needs the extra `onnx`: pip install 'facealign-jax[onnx]' ({error})"
-        ) from None
+    converter, runtime = _libraries()
     views = [portrait_view(size, *view)._asdict() for view in _VIEWS]
     names = ["image"] if isinstance(model, Detector) else ["image", "box"]
     inputs = [{name: np.float32(view[name]) for name in names} for view in views]
@@ -84,6 +79,19 @@ def compare(session: Any, function: Callable[..., Arrays], inputs: list[Arrays])
     return Agreement(
         pixels, *(1e3 * np.median([timed(call)[0] for _ in range(_TIMED_RUNS)]) for call in calls)
     )
+
+
+def _libraries() -> tuple[Any, Any]:
+    """Imports the converter and the runtime."""
+    try:
+        # The converter would only log that Flax doesn't import, once for each of its parts, and fail later.
+        converter, runtime, _ = map(importlib.import_module, ("jax2onnx", "onnxruntime", "flax.nnx"))
+    except (AttributeError, ImportError) as error:
+        raise InputError(
+            f"export needs the extra `onnx`, which also picks a JAX that its converter works with (this is "
+            f"{jax.__version__}): pip install '.[onnx]' in the clone ({describe(error)})"
+        ) from None
+    return converter, runtime
 
 
 def _draws(aligner: Cfss | Sdm) -> bool:

@@ -67,3 +67,11 @@ def write_coco(folder):
     images = [{"id": index, "file_name": f"{index}.bmp"} for index in range(40)]
     (folder / "faces.json").write_text(json.dumps({"images": images, "annotations": rows}))
     return folder / "faces.json"
+
+
+def write_labelme(folder):
+    """Gives each cartoon that `write_cartoons` wrote a labelme file, and the pattern that names those."""
+    for index, points in enumerate(cartoons(40)[1].tolist()):
+        shapes = [{"label": f"p{i}", "points": [own], "shape_type": "point"} for i, own in enumerate(points)]
+        (folder / f"{index}.json").write_text(json.dumps({"imagePath": f"{index}.bmp", "shapes": shapes}))
+    return folder / "*.json"

@@ -1,6 +1,7 @@
 """The promises of `predict` and `refine`, for every bundled model."""
 
 import functools
+import operator
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, enable_x64, pupils
+from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, enable_x64, pupils, slow_but
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
@@ -26,9 +27,7 @@ PUPILS = PORTRAIT_PUPILS / 2 - 0.25
 
 @pytest.fixture(
     scope="module",
-    params=[
-        name if name in METHODS else pytest.param(name, marks=pytest.mark.slow) for name in bundled_names()
-    ],
+    params=slow_but(METHODS, bundled_names()),
 )
 def model(request):
     return fa.load(request.param)
@@ -119,6 +118,7 @@ def test_batches_and_a_bad_row_spoils_no_other(model, image, out, transform):
 
 
 @pytest.mark.parametrize("how", ["shard_map", "explicit"])
+@pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
 def test_takes_a_sharded_batch(model, image, out, how):
     mesh, function = (
         jax.make_mesh((2,), ("faces",), (jax.sharding.AxisType.Explicit,)),
@@ -139,6 +139,7 @@ def gradients(model, image, box):
     return out.points.sum() + out.confidence
 
 
+@pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
 def test_gradients_reach_the_image_and_the_model(model, image):
     of_model, of_image = gradients(model, image, BOX)
     assert np.abs(of_image).max() > 0 and optax.tree.norm(of_model) > 0
@@ -147,6 +148,7 @@ def test_gradients_reach_the_image_and_the_model(model, image):
     )
 
 
+@pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
 def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
     noise = np.random.default_rng(0).normal(size=image.shape).astype("f4")
     flat = [0 * image, 0 * image + 128, 128 + 0.01 * noise, 128 + noise, 128 + 5 * noise]
@@ -240,15 +242,29 @@ class TestVariants(chex.TestCase):
         assert_array_equal(out.points.shape, (68, 2))
 
 
-def test_importing_has_no_side_effects():
+def test_importing_and_loading_have_no_side_effects():
     program = """
-import sys, jax, jax._src.xla_bridge as bridge
+import sys, warnings, jax, jax._src.xla_bridge as bridge
 before = dict(jax.config.values)
 from facealign_jax import *
+from PIL import Image
+load(), load("sdm"), load("detector"), Tracker()
+with warnings.catch_warnings(record=True) as caught:
+    warnings.warn_explicit("", Image.DecompressionBombWarning, Image.__file__, 1, "PIL.Image")
+assert caught
 assert before == {name: jax.config.values[name] for name in before}
 assert not bridge.backends_are_initialized() and "matplotlib" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_loaded_model_moves_to_the_device_once_even_if_a_trace_first_uses_it():
+    model = fa.load("learned_fast")
+    jax.eval_shape(lambda points: fa.head_pose(model, points), np.zeros((68, 2), "f4"))
+    jax.eval_shape(lambda: jax.tree.leaves(model))
+    leaves = jax.tree.leaves(model)
+    assert all(isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    assert all(map(operator.is_, leaves, jax.tree.leaves(model)))
 
 
 def test_embedding_needs_neither_opencv_nor_pillow():
@@ -271,6 +287,11 @@ rooms = [f"facealign_jax.{room}" for room in ("geometry", "solvers", "features",
 with jaxtyping.install_import_hook([*rooms, "facealign_jax.methods.srd.algorithms"], "beartype.beartype"):
     import facealign_jax as fa
     from facealign_jax.model_files import bundled_names
+# A file's arrays are NumPy's until their first use, and the annotations are those of JAX's.
+from facealign_jax import model_files
+read = model_files.read_flat
+placed = lambda value: jax.device_put(value) if hasattr(value, "shape") else value
+model_files.read_flat = lambda path: {name: placed(value) for name, value in read(path).items()}
 for name in bundled_names():
     jax.eval_shape(fa.predict, fa.load(name), np.zeros((99, 88, 3), "u1"), np.zeros(4))
 key, s, a, patterns = jax.random.key(0), np.zeros((9, 4)), np.zeros((9, 6)), np.eye(2, dtype=bool)

@@ -12,15 +12,18 @@ import chex
 import jax
 import numpy as np
 import pytest
-from cartoons import cartoons, get_config, write_cartoons, write_coco
-from helpers import ROOT, distance, enable_x64, final_error
+from cartoons import cartoons, get_config, write_cartoons, write_coco, write_labelme
+from helpers import ROOT, distance, enable_x64, final_error, slow_but
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
+from facealign_jax.batching.columns import summed
 from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.methods import confidence
+from facealign_jax.methods.learned import calibration
 from facealign_jax.methods.model import METHODS
 from facealign_jax.platforms import as_accelerator
-from facealign_jax.training import descent, programs
+from facealign_jax.training import descent, fitting, programs
 from facealign_jax.training.corpus import Corpus
 
 BUILT_IN = ("sdm", "srd", "osrd", "cfss", "learned")
@@ -140,6 +143,21 @@ def test_a_model_of_format_2_predicts_as_it_did_and_its_workdir_resumes_without_
     chex.assert_trees_all_equal(resumed.aligner.stages[0].steps, released.aligner.stages[0].steps)
 
 
+def test_a_model_of_format_5_predicts_as_it_did_and_its_workdir_resumes_with_labelmes_points_unshifted(
+    tmp_path,
+):
+    zipfile.ZipFile(ROOT / "tests/data/format_5.zip").extractall(tmp_path)
+    workdir, labels = tmp_path / "sdm", write_labelme(write_cartoons(tmp_path / "faces"))
+    released = fa.load(workdir / "model.safetensors")
+    expected = json.loads((workdir / "prediction.json").read_text())
+    assert_allclose(fa.predict(released, IMAGE, BOX).points, expected["points"], atol=0.01)
+    for name in ("model", "checkpoints/stage_2", "checkpoints/verifier"):
+        (workdir / f"{name}.safetensors").unlink()
+    resumed = train_once(workdir / "config.json", labels, workdir)
+    assert "stage_1: resumed" in (workdir / "train.log").read_text()
+    assert_allclose(fa.predict(resumed, IMAGE, BOX).points, expected["points"], atol=0.2)
+
+
 def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder, format_1):
     more = shutil.copytree(folder, format_1 / "faces")
     shutil.copy(more / "0.bmp", more / "40.bmp")
@@ -154,7 +172,7 @@ def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder
     assert "verifier: resumed" in (format_1 / "sdm/train.log").read_text()
 
 
-@pytest.mark.parametrize("method", ["sdm", "osrd"])
+@pytest.mark.parametrize("method", slow_but(["sdm"], ["sdm", "osrd"]))
 def test_samples_on_the_devices_and_on_disk_give_the_same_model(method, faces):
     resident, streamed = (
         train_once(get_config(method), faces, device_memory=megabytes) for megabytes in (1000, 0)
@@ -165,6 +183,7 @@ def test_samples_on_the_devices_and_on_disk_give_the_same_model(method, faces):
 @pytest.mark.parametrize(
     ("method", "function"), [("srd", "four_steps"), ("osrd", "seven_steps"), ("cfss", "fit_stage")]
 )
+@pytest.mark.slow
 def test_training_runs_the_public_functions(method, function, faces):
     public, called = getattr(fa.cfss if method == "cfss" else fa.srd, function), set()
     sys.setprofile(lambda frame, *_: called.add(frame.f_code))
@@ -238,7 +257,7 @@ def test_the_learned_state_never_leaves_the_devices(hardware, shapes, faces, mon
     assert seen == [shapes] * 60
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", slow_but(["sdm", "cfss"], BUILT_IN))
 def test_every_method_learns_from_faces_that_all_lack_a_point(method, tmp_path):
     images, points, boxes = cartoons(40)
     points[np.arange(40), np.arange(40) % 6] = np.nan
@@ -261,6 +280,27 @@ def test_few_faces_are_cross_validated_and_then_all_trained_on(method, faces, tm
     on_new_faces = fa.evaluate(model, fa.Dataset(*cartoons(60, seed=3)))["nme"]
     assert final_error(tmp_path) == pytest.approx(on_new_faces, rel=0.3)
     chex.assert_trees_all_close(fa.train(get_config(method), faces, tmp_path), model)
+
+
+@pytest.mark.parametrize("method", ["sdm", pytest.param("learned", marks=pytest.mark.slow)])
+def test_after_cross_validation_the_confidence_is_that_of_faces_that_were_held_out(method, monkeypatch):
+    images, points, boxes = cartoons(12)
+    module, calibrated_on = confidence if method == "sdm" else calibration, []
+    calibrate, total = module.calibrate, summed(lambda scored: (scored.weight.sum(), scored.evidence.sum()))
+    monkeypatch.setattr(
+        module, "calibrate", lambda layer, scored: calibrated_on.append(scored) or calibrate(layer, scored)
+    )
+    held_out, fit = [], fitting._try_fold
+    monkeypatch.setattr(
+        fitting, "_try_fold", lambda *arguments: held_out.append(fit(*arguments)) or held_out[-1]
+    )
+    config = get_config(method).unlock()
+    if method == "learned":
+        del config.polish
+    fa.train(config, fa.Dataset(images, points, boxes))
+    by_fold = [total(scores.verifier or scores.heads[1]) for _, scores in held_out]
+    assert len(by_fold) == 3
+    assert_allclose(total(calibrated_on[-1]), np.sum(by_fold, axis=0), rtol=1e-3)
 
 
 def test_each_photo_is_held_out_once_and_whole():

@@ -13,7 +13,7 @@ import jax
 import pytest
 from helpers import PORTRAIT, PREDICT, ROOT, start_command
 
-from facealign_jax.training.hosts import join_hosts
+from facealign_jax.training.hosts import choose_platform, join_hosts
 
 
 def run_recipe(name, arguments, commands, folder, **environment):
@@ -65,7 +65,32 @@ def test_the_coordinator_listens_where_it_is_told(address, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", address or "")
     join_hosts(False, "127.0.0.1:9", 2, 0)
-    assert calls == [{"coordinator_bind_address": address or "127.0.0.1:9"}]
+    assert [call["coordinator_bind_address"] for call in calls] == [address or "127.0.0.1:9"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "detection"), [(["--processes=2", "--process=1"], "deactivate"), (["--cluster"], None)]
+)
+def test_only_a_cluster_is_detected_and_no_run_of_several_processes_caches_its_programs(
+    flags, detection, cli, monkeypatch, tmp_path
+):
+    calls, settings = [], {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: calls.append(named))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    monkeypatch.setattr("facealign_jax.cli.train.train", lambda *_: None)
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    arguments = ("--config=sdm", "--data=faces", f"--workdir={tmp_path}", "--coordinator=127.0.0.1:9")
+    assert cli("train", *arguments, *flags)[0] == 0
+    assert calls[0]["cluster_detection_method"] == detection
+    assert settings == {"jax_compilation_cache_dir": None}
+
+
+def test_a_gpu_may_be_any_makers(monkeypatch):
+    settings = {}
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    choose_platform("gpu")
+    assert settings == {"jax_platforms": ""}
 
 
 @pytest.mark.parametrize("has_opencv", [False, True])

@@ -2,6 +2,7 @@ import dataclasses
 import json
 import pickle
 import re
+import shutil
 import zipfile
 
 import chex
@@ -56,7 +57,7 @@ def labelled(**metadata):
         (pickle.dumps({"weights": [1, 2, 3]}), "foreign"),
         (b"version https://git-lfs.github.com/spec/v1", "foreign"),
         (labelled(format="pt"), "foreign"),
-        (labelled(format="facealign-jax", format_version="6"), "version 6 is newer"),
+        (labelled(format="facealign-jax", format_version="7"), "version 7 is newer"),
         (labelled(format="facealign-jax", format_version="2"), "damaged"),
         (labelled(format="facealign-jax", format_version="1", structure="{"), "damaged"),
     ],
@@ -92,7 +93,7 @@ def saved(tmp_path_factory):
 def test_a_file_is_a_config_and_arrays_by_path(saved):
     with safetensors.safe_open(saved, "numpy") as file:
         metadata, names = file.metadata(), file.keys()
-    assert metadata["format_version"] == "5" and json.loads(metadata["config"])["method"] == "cfss"
+    assert metadata["format_version"] == "6" and json.loads(metadata["config"])["method"] == "cfss"
     assert "aligner.stages.0.regressors.0.squeeze" in names
     assert not re.search(r"Stage|Encoder|Linear", json.dumps(metadata))
 
@@ -172,3 +173,13 @@ def test_loading_never_runs_code_that_a_file_names(tmp_path, monkeypatch):
         with pytest.raises(fa.InputError, match="'planted' is not registered"):
             fa.load(tmp_path / "model")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_a_bundled_file_is_the_same_model_by_its_name_its_path_and_a_copy(name, tmp_path):
+    for path in (
+        BUNDLED / f"{name}.safetensors",
+        shutil.copy(BUNDLED / f"{name}.safetensors", tmp_path / "a"),
+    ):
+        assert fa.load(path).pose_map is not None
+        chex.assert_trees_all_equal(fa.load(path), fa.load(name))

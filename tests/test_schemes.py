@@ -71,7 +71,7 @@ def test_five_points_train(name, described, toy_faces, tmp_path):
     assert ("of the face size" in (tmp_path / "train.log").read_text()) == (not described)
     assert list(model.scheme.mirror) == FIVE["mirror"] and final_error(tmp_path) < 6
     face = read_faces(data, "test")[0]
-    assert distance(fa.align(face.still.path, model, boxes=[face.box])[0].points, face.points) < 3
+    assert distance(fa.align(face.still.path, model)[0].points, face.points) < 3
 
 
 def views(shape, rng, missing=0.0):

@@ -59,7 +59,9 @@ def two_processes(*arguments, devices=1):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = f"127.0.0.1:{unused.getsockname()[1]}"
     joined = (*arguments, "--coordinator", address, "--processes=2")
-    return [start_command(*joined, f"--process={index}", devices=devices) for index in range(2)]
+    shared = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
+    shared["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    return [start_command(*joined, f"--process={index}", devices=devices, **shared) for index in range(2)]
 
 
 @pytest.fixture(scope="module")
@@ -283,6 +285,46 @@ def test_overrides_are_parsed_as_the_values_that_they_replace(features):
     assert (config.augment.mirror, repr(config.augment.roll), config.start) == (False, "5.0", "voting")
     assert (config.stages.ridge, config.stages.reach) == ((1, 0.5), (2,))
     assert config.stages.feature == ("brief", "brief", "sift")
+
+
+def test_overrides_take_numpys_values_as_they_are():
+    ridges = np.logspace(-2, 0, 6)
+    for given in (tuple(ridges), ridges, list(ridges)):
+        values = {"stages.ridge": given, "seed": np.int64(3), "augment.mirror": np.False_, "augment.roll": 5}
+        config = load_config("sdm", values | {"stages.feature": np.array(["hog"])})
+        check_config(config)
+        saved = json.loads(config.to_json())
+        assert (saved["stages"]["ridge"], saved["stages"]["feature"]) == (ridges.tolist(), ["hog"])
+        assert (saved["seed"], saved["augment"]["mirror"], repr(config.augment.roll)) == (3, False, "5.0")
+    with pytest.raises(fa.InputError, match=r"config\.seed takes a value like 0"):
+        load_config("sdm", {"seed": 0.5})
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize(
+    ("name", "key", "value", "text"),
+    [
+        ("sdm", "augment.cuts", 0.1, "0.1"),
+        ("transfer", "augment.trim", 1.0, "1"),
+        ("learned", "loss", "distance", "distance"),
+        ("sdm", "data.occlusion_set_copies", 2, "2"),
+        ("sdm", "stages.described", (4,), "4"),
+        ("sdm", "stages.shared_pca", (True,), "true"),
+        ("osrd:paper", "occlusion.face_px", 48, "48"),
+    ],
+)
+def test_an_override_adds_an_optional_key(name, key, value, text, as_text):
+    config = load_config(name, {key: text if as_text else value})
+    assert repr(flat_config(config)[key]) == repr(value) and config.is_locked
+    with pytest.raises(fa.InputError, match=f"did you mean config.{key}"):
+        load_config(name, {f"{key}s": value})
+
+
+@pytest.mark.parametrize(("parameters", "seed"), [("variant", 0), ("variant='abc'", 3), ("", 4)])
+def test_a_config_file_may_or_may_not_take_a_variant(parameters, seed, tmp_path):
+    code = f"import facealign_jax as fa\nvariant = 'four'\ndef get_config({parameters}):\n"
+    (tmp_path / "mine.py").write_text(code + "    return fa.load_config('sdm', {'seed': len(variant)})")
+    assert load_config(tmp_path / "mine.py").seed == seed
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,38 @@ def test_a_map_that_saw_only_frontal_faces_follows_a_turned_head():
     assert distance(head.backward(own_points(turned)[:5]), turned) < 10
 
 
+def test_a_map_that_saw_only_profiles_holds_from_the_front():
+    start, rng, kept = fa.load(START), np.random.default_rng(0), [36, 45, 30, 48, 54]
+    face, yaws = (
+        source_face(start.mean_shape, start.mean_face_3d),
+        rng.uniform(60, 85, 20) * np.resize([1, -1], 20),
+    )
+    sources = np.stack([face @ rotation_matrix([yaw, 0, 0])[:2].T for yaw in yaws])
+    labels = sources[:, kept] + rng.normal(0, 0.01, (20, 5, 2))
+    labels[np.outer(yaws, face[kept, 0]) > 5] = np.nan
+    head = fit_geometry(face, face[kept, :2], sources, labels, np.ones(20), 1e-3).head
+    assert distance(head.forward.upright(face[:, :2]) + head.correction(face[:, :2]), face[kept, :2]) < 0.01
+
+
+@pytest.mark.slow
+def test_a_transfer_from_profiles_is_nearly_as_good_as_its_start_on_frontal_faces(shared):
+    faces, kept = read_faces(shared / "aflw2000/validation", "train"), [36, 45, 30, 48, 54]
+    profiles, frontal = ([face for face in faces if face.subset == view] for view in ("profile", "frontal"))
+    chosen = [dataclasses.replace(face, points=face.points[kept]) for face in profiles[:20]]
+    model = fa.train(data=as_dataset(chosen), init="default", cross_validation=0)
+
+    def error(model, points):
+        found = fa.align_many([face.still for face in frontal], model, boxes=[[face.box] for face in frontal])
+        return np.nanmean(
+            [
+                np.hypot(*(own.points[points] - face.points[kept]).T)
+                for (own,), face in zip(found, frontal, strict=True)
+            ]
+        )
+
+    assert model.scheme.mirror == (1, 0, 2, 4, 3) and error(model, slice(None)) < 1.2 * error("default", kept)
+
+
 def test_closed_lips_open_the_right_way():
     start = fa.load(START)
     face = source_face(start.mean_shape, start.mean_face_3d)
@@ -221,6 +253,9 @@ def test_descent_goes_on_from_a_learned_model(toy_faces, portrait, portrait_poin
     assert model.config["stages"] == fa.load(START).config["stages"]
     (face,) = fa.align(portrait, model, boxes=[PORTRAIT_BOX])
     assert distance(face.points, portrait_points + np.array([0, 6])) < 3
+    turned = 100 * np.asarray(fa.load(START).mean_face_3d) @ rotation_matrix([55, 0, 0])[:2].T
+    assert_allclose(fa.head_pose(model, turned), fa.head_pose(fa.load(START), turned), atol=0.1)
+    assert fa.head_pose(model, turned)[0] > 40
     again = fa.train(tmp_path / "run/config.json", folder, tmp_path / "run", init=START, cross_validation=0)
     chex.assert_trees_all_close(again, model)
 

@@ -23,6 +23,16 @@ def keep_programs() -> None:
             _discard_torn_entries()
 
 
+def forget_programs() -> None:
+    """Turns it off again, for a run of several processes.
+
+    Only the first would write to it. If that one then found a program that the others must compile, they would
+    wait for ever for its share of the GPU's autotuning.
+    """
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
 def _discard_torn_entries() -> None:
     """Deletes each cache entry that JAX warns it can't read, since JAX never replaces one itself."""
     show = warnings.showwarning

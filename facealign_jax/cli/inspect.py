@@ -23,13 +23,15 @@ from facealign_jax.errors import InputError, attempt
 from facealign_jax.geometry.metrics import normalisers_for
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.geometry.symmetry import mirror_pairs
-from facealign_jax.jobs.outputs import DRAWING_MARK, write_image
+from facealign_jax.jobs.outputs import check_own, write_image
 from facealign_jax.methods.model import Model
 from facealign_jax.model_files import load_aligner
 from facealign_jax.photos.drawing import contact_sheet
 from facealign_jax.reports.disagreement import rank_by_disagreement
 from facealign_jax.threads import map_ahead
+from facealign_jax.training.label_checks import find_faults, too_many
 from facealign_jax.training.placement import named_after, place_labels
+from facealign_jax.training.sightings import Sighting, sight
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("sheet", "contact_sheet.landmarks.jpg", "The .jpg or .png file to draw.", FLAGS)
@@ -46,12 +48,16 @@ def run(arguments: list[str]) -> int:
     inputs, sheet = parse(FLAGS, arguments, inputs=True), Path(FLAGS.sheet)
     if len(inputs) != 1:
         raise InputError("give one data folder or list file; see --help")
-    if sheet.suffix.lower() not in (".jpg", ".png") or (
-        sheet.exists() and not sheet.stem.endswith(DRAWING_MARK)
-    ):
+    if sheet.suffix.lower() not in (".jpg", ".png"):
         raise InputError(f"{sheet}: name a new .jpg or .png file")
+    check_own(sheet)
     model = load_aligner(FLAGS.model)
     faces, problems = _check(Path(inputs[0]))
+    sightings = sight(model, tqdm([face for face, _ in faces], "aligning", leave=False, disable=None))
+    wrong = _wrong_labels(model, sightings)
+    problems += wrong.values()
+    faces = [each for index, each in enumerate(faces) if index not in wrong]
+    sightings = [each for index, each in enumerate(sightings) if index not in wrong]
     for problem in dict.fromkeys(map(str, problems)):
         log.error("facealign: %s", problem)
     if not faces:
@@ -65,9 +71,8 @@ def run(arguments: list[str]) -> int:
     print(f"{sum(outside for _, outside in faces)} faces with points outside the image, which are used")
     print(f"training will {_plan(scheme, shapes)}")
     if scheme.mirror:
-        pairs = " ".join(f"{point}-{twin}" for point, twin in mirror_pairs(scheme.mirror))
-        print(f"mirror pairs, counted from 0: {pairs or 'none, as all points lie on the axis'}")
-    if error := attempt(_compare, model, scheme, [face for face, _ in faces]):
+        print(_pairs(scheme))
+    if error := attempt(_compare, model, scheme, sightings):
         print(f"the labels are not compared with the model: {error}")
     shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
     write_image(
@@ -81,13 +86,35 @@ def _plan(scheme: Scheme, shapes: np.ndarray) -> str:
     return f"{'' if scheme.mirror else 'not '}mirror, and divide by the {normalisers_for(scheme, shapes)[0]}"
 
 
-def _compare(model: Model, scheme: Scheme, faces: list[Annotation]) -> None:
+def _pairs(scheme: Scheme) -> str:
+    pairs = " ".join(f"{point}-{twin}" for point, twin in mirror_pairs(scheme.mirror))
+    return f"mirror pairs, counted from 0: {pairs or 'none, as all points lie on the axis'}"
+
+
+def _wrong_labels(model: Model, sightings: list[Sighting]) -> dict[int, InputError]:
+    """By its index, an error for each face whose labels clearly don't follow it."""
+    mean_shape = np.asarray(model.mean_shape)
+    faults = find_faults(mean_shape, sightings)
+    # A few faults without a cause may be the model's, and labels that lie on no face may be of something else.
+    are_on_faces = 2 * sum(each.labelled(mean_shape) is not None for each in sightings) > len(sightings)
+    many = too_many(faults, len(sightings), is_strict=are_on_faces)
+    return {
+        index: InputError(f"{sightings[index].face.where}: the labels are wrong: {fault.cause}")
+        for index, fault in faults.items()
+        if fault.explained or index in many
+    }
+
+
+def _compare(model: Model, scheme: Scheme, sightings: list[Sighting]) -> None:
     """Prints what a transfer from the model would do otherwise, and the likely labelling mistakes."""
-    if len(faces) < _FEWEST_COMPARED:
+    if len(faces := [each.face for each in sightings]) < _FEWEST_COMPARED:
         raise InputError(f"that needs {_FEWEST_COMPARED} faces")
-    placement, shapes = place_labels(model, faces), np.stack([face.points for face in faces])
-    if (plan := _plan(named_after(model, scheme, placement), shapes)) != _plan(scheme, shapes):
+    placement, shapes = place_labels(model, sightings), np.stack([face.points for face in faces])
+    stated = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None, find_pairs=False)
+    if (plan := _plan(own := named_after(model, stated, placement), shapes)) != _plan(scheme, shapes):
         print(f"with --init, it will {plan}")
+    if own.mirror not in ((), scheme.mirror):
+        print(f"with --init, {_pairs(own)}")
     suspects = rank_by_disagreement(model, faces, placement.labels)
     print("the faces that disagree most with the model, where a typical one has 1:")
     for face, disagreement, point, pixels in suspects[:_SUSPECTS]:

@@ -7,6 +7,7 @@ facealign train --data PATH [--data PATH ...] --workdir DIR --config NAME|FILE.p
 from absl import flags
 
 from facealign_jax.cli.arguments import define_plugin, parse
+from facealign_jax.cli.compile_cache import forget_programs
 from facealign_jax.training.config_files import override
 from facealign_jax.training.hosts import choose_platform, join_hosts, require_platform
 from facealign_jax.training.run import train
@@ -37,6 +38,7 @@ flags.DEFINE_string(
     "cache", None, "The folder for cropped faces and scratch files. Default: in the workdir.", FLAGS
 )
 flags.DEFINE_string("scheme", None, "A JSON file that describes the landmarks.", FLAGS)
+flags.DEFINE_bool("check_labels", True, "Refuse labels that don't follow the faces in their photos.", FLAGS)
 flags.DEFINE_float(
     "device_memory", None, "Megabytes of samples to keep on each device. The rest go to disk.", 0, None, FLAGS
 )
@@ -55,6 +57,8 @@ def run(arguments: list[str]) -> int:
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
     join_hosts(FLAGS.cluster, FLAGS.coordinator, FLAGS.processes, FLAGS.process)
+    if FLAGS.coordinator:
+        forget_programs()
     if FLAGS.platform:
         require_platform(FLAGS.platform)
     train(
@@ -68,5 +72,6 @@ def run(arguments: list[str]) -> int:
         FLAGS.validation,
         FLAGS.init,
         FLAGS.cross_validation,
+        FLAGS.check_labels,
     )
     return 0

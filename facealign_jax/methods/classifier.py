@@ -26,11 +26,14 @@ class Examples:
 
 def fit_classifier(data: Split[Examples], strength: float) -> Linear:
     """Fits a layer that gives the labels' logits, with a ridge of this strength."""
+    return calibrate(*fit_and_score(data, strength))
+
+
+def fit_and_score(data: Split[Examples], strength: float) -> tuple[Linear, Examples]:
+    """Gives the ridge's layer, and the validation examples with its outputs as their evidence."""
     train, validation = data.train, data.validation
     layer = ridge(moments(train.evidence, train.labels, train.weight), strength)
-    return calibrate(
-        layer, Examples(_apply(layer, validation.evidence), validation.labels, validation.weight)
-    )
+    return layer, Examples(_apply(layer, validation.evidence), validation.labels, validation.weight)
 
 
 def calibrate(layer: Linear, scored: Examples) -> Linear:

@@ -9,7 +9,7 @@ from facealign_jax.geometry.canvas import Canvas
 from facealign_jax.geometry.similarity import Scalar, Shape, similarity
 from facealign_jax.layers import Linear
 from facealign_jax.methods.cascade import Aligner, Task
-from facealign_jax.methods.classifier import Examples, fit_classifier
+from facealign_jax.methods.classifier import Examples, calibrate, fit_and_score
 from facealign_jax.methods.encoder import Encoder
 from facealign_jax.methods.regression import mean_distance
 from facealign_jax.methods.samples import Sample, Split, sample_key
@@ -31,8 +31,19 @@ class Verifier:
         return jax.nn.sigmoid(self.classifier(self.encoder(crop, crop.shape))[0])
 
 
-def fit_verifier(task: Task, aligner: Aligner, data: Split[Sample]) -> Verifier:
-    """Learns from the aligner's results on faces, from perturbed copies of those, and from negatives."""
+def fit_verifier(
+    task: Task, aligner: Aligner, data: Split[Sample], held_out: Examples | None = None
+) -> Verifier:
+    """Fits a verifier, and calibrates it on the validation faces, or on the folds' `held_out` scores."""
+    raw, scored = score_verifier(task, aligner, data)
+    return Verifier(raw.encoder, calibrate(raw.classifier, held_out or scored))
+
+
+def score_verifier(task: Task, aligner: Aligner, data: Split[Sample]) -> tuple[Verifier, Examples]:
+    """Learns from the aligner's results on faces, from perturbed copies of those, and from negatives.
+
+    It gives a verifier that has yet to be calibrated, and its scores on the validation faces.
+    """
 
     def align(samples: Sample) -> tuple[Sample, Array]:
         on_face, on_background = _align_face_and_background(aligner, samples)
@@ -40,7 +51,8 @@ def fit_verifier(task: Task, aligner: Aligner, data: Split[Sample]) -> Verifier:
 
     aligned = data.first_copies(2).map(align)
     encoder = task.fit_encoder(task.config.confidence, aligned.train[0])
-    return Verifier(encoder, fit_classifier(aligned.map(lambda rows: _examples(encoder, rows)), strength=1.0))
+    layer, scored = fit_and_score(aligned.map(lambda rows: _examples(encoder, rows)), strength=1.0)
+    return Verifier(encoder, layer), scored
 
 
 @per_sample

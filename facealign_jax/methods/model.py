@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from facealign_jax.geometry.box_maps import BoxMap
 from facealign_jax.geometry.canvas import Canvas, canvas_frame, draw_canvas, place_in_box
 from facealign_jax.geometry.crops import as_array_image, image_bounds, image_mean, over_white
 from facealign_jax.geometry.head_pose import pose_angles
@@ -23,7 +24,7 @@ from facealign_jax.methods.srd.osrd import Osrd
 from facealign_jax.methods.srd.srd import Srd
 from facealign_jax.methods.transfer.head import Head
 from facealign_jax.platforms import auto_sharded
-from facealign_jax.pytrees import record, static
+from facealign_jax.pytrees import loadable, static
 from facealign_jax.registry import Registry
 
 METHODS: Registry[type[Aligner]] = Registry("method", sdm=Sdm, srd=Srd, osrd=Osrd, cfss=Cfss, learned=Learned)
@@ -36,12 +37,13 @@ _DEFAULT_SEED = 2
 _SHAPE_RESULTS = ("shape", "drawn", "regressed")
 
 
-@record
+@loadable
 class Model:
     """A pytree of everything that `predict` needs.
 
     A transferred model keeps the aligner, verifier and pose map of its start. Its `heads` lead from their
-    landmarks to its own.
+    landmarks to its own. A model that learnt from another kind of box than the built-in detector's has a
+    `box_map`, which converts that detector's.
     """
 
     method: str = static()
@@ -54,6 +56,7 @@ class Model:
     refine_from: int = static()
     pose_map: PoseMap | None = None
     heads: tuple[Head, ...] = ()
+    box_map: BoxMap | None = None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -90,7 +93,8 @@ def predict(
     Args:
         model: From `load`.
         image: `[H, W]`, or RGB(A) `[H, W, C]`, of any integer or float type and range.
-        box: `(x0, y0, x1, y1)` from any detector. An empty or non-finite one gives confidence 0.
+        box: `(x0, y0, x1, y1)` from any detector, or of the model's own kind if it has a `box_map`. An empty
+            or non-finite one gives confidence 0.
         key: Varies the draws of a method that samples. Without one they are the same in every call.
         roll: About how far the face is turned clockwise, in degrees. It has to be right to within about 30.
     """

@@ -1,6 +1,7 @@
 """Saving and loading models, and the bundled ones."""
 
 import dataclasses
+import filecmp
 import os
 from pathlib import Path
 from typing import Literal, overload
@@ -10,6 +11,7 @@ from facealign_jax.methods.detector.detection import Detector
 from facealign_jax.methods.model import Model
 from facealign_jax.model_files.container import read_flat, write_flat
 from facealign_jax.model_files.flat import flatten, unflatten
+from facealign_jax.pytrees import placed_on_first_use
 
 _BUNDLED = Path(__file__).parent / "bundled"
 _DEFAULT, DETECTOR, TRANSFER = "learned", "detector", "transfer"
@@ -43,10 +45,14 @@ def load(model: Model | Detector | PathLike = "default") -> Model | Detector:
         raise InputError(f"{path}: {error}") from None
     except (KeyError, TypeError) as error:
         raise InputError(f"{path}: the model file is damaged, or its plugin has changed ({error})") from error
-    # The bundled models share their landmarks, and so one zero of the head pose.
-    if name in bundled_names() and name != _DEFAULT and loaded.pose_map is None:
-        return dataclasses.replace(loaded, pose_map=load().pose_map)
-    return loaded
+    # The bundled models share their landmarks, and so one zero of the head pose, wherever their files lie.
+    if isinstance(loaded, Model) and loaded.pose_map is None and _is_bundled(path):
+        loaded = dataclasses.replace(loaded, pose_map=load().pose_map)
+    return placed_on_first_use(loaded)
+
+
+def _is_bundled(path: Path) -> bool:
+    return any(filecmp.cmp(path, own) for own in _BUNDLED.glob("*.safetensors"))
 
 
 def load_aligner(model: Model | PathLike = "default") -> Model:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from pathlib import Path
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -16,7 +15,7 @@ from facealign_jax.model_files.format_1 import migrate
 from facealign_jax.pytrees import as_tuples
 
 FORMAT = "facealign-jax"
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 # The matrices that a finished model stores in 8 bits, by their names and size.
 _ROUNDED, _SMALLEST_TO_ROUND = ("weights", "basis", "squeeze"), 20_000
@@ -58,7 +57,6 @@ def read_flat(path: Path) -> Flat:
                 if not name.endswith(":scale")
             }
         _require_finite(path, arrays)
-        arrays = jax.device_put(arrays)
         if is_first:
             return migrate(metadata["structure"], arrays)
         flat = {name: as_tuples(value) for name, value in json.loads(metadata["settings"]).items()}

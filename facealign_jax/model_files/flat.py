@@ -21,7 +21,8 @@ def flatten(tree: Any, path: str = "") -> Flat:
         return {path: tree}
     children: Mapping[Any, Any]
     if dataclasses.is_dataclass(tree):
-        children = vars(tree) | ({REGISTERED_AS: name} if (name := getattr(tree, REGISTERED_AS, "")) else {})
+        children = {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+        children = children | ({REGISTERED_AS: name} if (name := getattr(tree, REGISTERED_AS, "")) else {})
     elif hasattr(tree, "_asdict"):
         children = tree._asdict()
     else:

@@ -46,7 +46,7 @@ def align(
         min_confidence: Drops the faces whose alignment has less confidence, however sure the detector is.
     """
     loaded, finder = as_model(model), load_detector(detector) if boxes is None else None
-    cutouts = raise_first(_cut_faces(photo, boxes, finder, min_face))
+    cutouts = raise_first(_cut_faces(photo, boxes, loaded, finder, min_face))
     faces = [cutout.predict(loaded) for cutout in cutouts]
     return _confirmed(loaded, finder, min_confidence, cutouts, faces) if finder else faces
 
@@ -82,7 +82,7 @@ def align_by_face(
 
     def prepare(job: tuple[Photo, Boxes | None]) -> Any:
         """Cuts out a photo's faces on a thread, or leaves a huge file to the reader, who takes one at a time."""
-        cut = functools.partial(attempt, _cut_faces, *job, finder, min_face)
+        cut = functools.partial(attempt, _cut_faces, *job, model, finder, min_face)
         source = job[0].path if isinstance(job[0], Still) else job[0]
         return cut if isinstance(source, str | os.PathLike) and is_huge(Path(source)) else cut()
 
@@ -114,13 +114,18 @@ def _confirmed(
 
 
 def _cut_faces(
-    photo: Photo, boxes: Boxes | None, finder: HostDetector | None, min_face: float
+    photo: Photo, boxes: Boxes | None, model: Model, finder: HostDetector | None, min_face: float
 ) -> list[Cutout | InputError]:
     if not 0 < min_face <= 1:
         raise InputError(f"the smallest face is a share of the photo's long side, up to 1, not {min_face}")
-    image = as_image(photo, colour=boxes is None)
+    image = as_image(photo, colour=boxes is None, true_hues=False)
     if finder:
-        return [cut_out(image, *face) for face in zip(*find_faces(finder, image, min_face), strict=True)]
+        return [
+            cut_out(
+                image, model.box_map(finder.as_built_in(box), roll) if model.box_map else box, roll, score
+            )
+            for box, roll, score in zip(*find_faces(finder, image, min_face), strict=True)
+        ]
     assert boxes is not None
     name = photo if isinstance(photo, str | os.PathLike | Still) else "the image"
 

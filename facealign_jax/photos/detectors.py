@@ -13,7 +13,8 @@ from facealign_jax.model_files import DETECTOR, load
 from facealign_jax.photos.tiles import TiledDetector
 from facealign_jax.photos.yunet import YuNet, load_yunet
 
-# Each gives the `candidates` in an 8-bit image, and says which `are_faces` once they have been aligned.
+# Each gives the `candidates` in an 8-bit image, says which `are_faces` once they have been aligned, and can give a
+# box of its own `as_built_in`.
 HostDetector = TiledDetector | YuNet
 AnyDetector = Detector | HostDetector | str | os.PathLike[str]
 

@@ -44,6 +44,9 @@ class TiledDetector:
     def are_faces(self, model: Model, scores: np.ndarray, confidences: np.ndarray) -> np.ndarray:
         return are_faces(model, scores, confidences)
 
+    def as_built_in(self, box: np.ndarray) -> np.ndarray:
+        return box
+
     def _propose(self, atlas: np.ndarray, pyramid: Pyramid) -> Iterator[tuple[np.ndarray, ...]]:
         """Yields each tile's regions in the atlas, their evidence and their levels."""
         cell_levels = pyramid.cell_levels()

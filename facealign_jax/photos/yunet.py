@@ -10,6 +10,7 @@ import numpy as np
 
 from facealign_jax.errors import InputError
 from facealign_jax.files import user_cache
+from facealign_jax.geometry.box_maps import BoxMap
 from facealign_jax.media.pixels import shrink, to_rgb
 from facealign_jax.methods.detector.detection import MIN_FACE_PX, Detections
 from facealign_jax.methods.model import Model
@@ -25,6 +26,8 @@ _MIN_SCORE, _SURE_SCORE = 0.5, 0.75
 _MOST_FROM_A_VERIFIER = 0.0004
 # Grey levels that nine tenths of an image stay under.
 _DARK, _WELL_LIT = 64, 200
+# Measured on the training faces of London and MERL-RAV.
+_TO_BUILT_IN = BoxMap(right=0.0, down=0.15, scale=0.9)
 
 
 class YuNet:
@@ -53,6 +56,10 @@ class YuNet:
         if model.verifier is not None:
             confidences = np.minimum(confidences, _MOST_FROM_A_VERIFIER)
         return scores > np.interp(np.log10(confidences + 1e-9), (-4, -1), (_SURE_SCORE, _MIN_SCORE))
+
+    def as_built_in(self, box: np.ndarray) -> np.ndarray:
+        """About the box that the built-in detector gives the same face."""
+        return _TO_BUILT_IN(box, 0.0)
 
     def _detect(self, shrunk: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Gives the boxes in the whole image, and their scores."""

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import fit_known, fitted_box, in_units_of
-from facealign_jax.datasets.readers.annotation import Annotation
+from facealign_jax.datasets.face_boxes import fitted_box, in_units_of
+from facealign_jax.geometry.similarity import fit_known
+from facealign_jax.media.stills import as_image
 from facealign_jax.methods.model import Model
 from facealign_jax.methods.transfer.geometry import fit_geometry, in_typical_distances, source_face
 from facealign_jax.photos.cutouts import Cutout, cut_out, predict_in_batches
 from facealign_jax.threads import map_ahead
+from facealign_jax.training.sightings import Labelled
 
 # Stiffer than a transfer's, so that the map can't bend to a mistake.
 _RIDGE = 0.1
@@ -19,22 +21,22 @@ _RIDGE = 0.1
 class Suspect(NamedTuple):
     """A face, its disagreement over the median face's, its worst point, and how far off that is in pixels."""
 
-    face: Annotation
+    face: Labelled
     disagreement: float
     point: int
     pixels: float
 
 
-def rank_by_disagreement(model: Model, faces: list[Annotation], typical: np.ndarray) -> list[Suspect]:
+def rank_by_disagreement(model: Model, faces: list[Labelled], typical: np.ndarray) -> list[Suspect]:
     """Maps the model's points to the labels as a transfer does, and ranks the faces by what is left.
 
     `typical` is the labels' usual shape in the model's face units.
     """
     mean_shape = np.asarray(model.mean_shape)
 
-    def cut(face: Annotation) -> Cutout:
+    def cut(face: Labelled) -> Cutout:
         roll = np.angle(fit_known(typical, face.points)[0], deg=True)
-        return cut_out(face.still.read(), fitted_box(typical, face.points), float(roll))
+        return cut_out(as_image(face.still, colour=False), fitted_box(typical, face.points), float(roll))
 
     cutouts, ahead = itertools.tee(map_ahead(cut, faces))
     results = zip(cutouts, predict_in_batches(model, ahead), strict=False)

@@ -6,16 +6,17 @@ import numpy as np
 from tqdm import tqdm
 
 from facealign_jax.datasets.dataset import Data, gather_faces
-from facealign_jax.datasets.face_boxes import extent, fitted_box
+from facealign_jax.datasets.face_boxes import fills_its_box, fitted_box, is_extent
 from facealign_jax.datasets.faces import AnnotatedFace
 from facealign_jax.datasets.poses import VIEWS
 from facealign_jax.errors import InputError, raise_first
 from facealign_jax.geometry.head_pose import degrees_between
 from facealign_jax.geometry.metrics import area_under_ced, normalisers_for, point_errors, recall_at_precision
 from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.methods.detector.regions import on_same_face
 from facealign_jax.methods.model import Model
 from facealign_jax.model_files import PathLike
-from facealign_jax.photos.align import align_many
+from facealign_jax.photos.align import align, align_many
 from facealign_jax.photos.cutouts import Face, as_model
 
 FAILURE_PERCENT = 8
@@ -112,10 +113,18 @@ def score(model: Model, faces: list[AnnotatedFace]) -> Scores:
 
 
 def _box(model: Model, face: AnnotatedFace) -> np.ndarray:
-    """Gives the face's box. A transferred model wants the whole face's, where that is only the points' extent."""
-    if model.heads and np.allclose(face.box, extent(face.points), rtol=0, atol=1):
-        return fitted_box(np.asarray(model.mean_shape), face.points)
-    return face.box
+    """Gives the face's box. If that is only the points' extent, a model of whole faces gets a whole face's."""
+    mean_shape = np.asarray(model.mean_shape)
+    if not is_extent(face.box, face.points) or (fills_its_box(mean_shape) and not model.heads):
+        return face.box
+    fitted = fitted_box(mean_shape, face.points)
+    if model.heads:
+        return fitted
+    # The fitted box gives away where the points are, which would flatter a model from scratch.
+    detected = [
+        found.box for found in align(face.still, model) if on_same_face(found.box[None], fitted).any()
+    ]
+    return min(detected, key=lambda box: np.abs(box - fitted).sum(), default=fitted)
 
 
 def by_face(errors: np.ndarray) -> np.ndarray:

@@ -135,7 +135,7 @@ def trained_model(faces: Subset, workdir: Path, name: str, config: str, override
     if saved and saved.config == json.loads(settings.to_json()):
         return saved
     log.warning("training %s", name)
-    train(settings, faces, folder, cache=workdir / "cache", cross_validation=0)
+    train(settings, faces, folder, cache=workdir / "cache", cross_validation=0, check_labels=False)
     return load(folder / MODEL_FILE)
 
 

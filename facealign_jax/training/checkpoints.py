@@ -13,7 +13,7 @@ from jax.experimental import multihost_utils
 from facealign_jax.errors import InputError
 from facealign_jax.files import visible_files
 from facealign_jax.model_files.container import read_flat, write_flat
-from facealign_jax.model_files.flat import Flat, flatten
+from facealign_jax.model_files.flat import Flat, flatten, is_array
 
 Tree = TypeVar("Tree")
 
@@ -32,7 +32,9 @@ class Checkpointer:
         """Restores what an interrupted run saved under this name, or else fits and saves it."""
         path = self._folder / f"{name}.safetensors"
         if name in self._saved:
-            flat = read_flat(path)
+            flat = {
+                name: jax.device_put(own) if is_array(own) else own for name, own in read_flat(path).items()
+            }
             try:
                 result = restore(flat)
             except (KeyError, TypeError, ValueError) as error:

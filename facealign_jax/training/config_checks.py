@@ -5,7 +5,8 @@ import logging
 import numpy as np
 from ml_collections import ConfigDict
 
-from facealign_jax.config_keys import AMOUNT, COUNT, FLAG, WHOLE, Choice, Keys, Number, within
+from facealign_jax.config_keys import AMOUNT, COUNT, FLAG, WHOLE, Choice, Keys, Number, flat_config, within
+from facealign_jax.configs import named_configs
 from facealign_jax.errors import InputError
 from facealign_jax.features import FEATURES, LEARNED_FEATURE
 from facealign_jax.features.learned import BACKBONES
@@ -14,7 +15,6 @@ from facealign_jax.methods.encoder import ENCODER_KEYS
 from facealign_jax.methods.learned.passes import Learned
 from facealign_jax.methods.model import METHODS
 from facealign_jax.model_files import DETECTOR, TRANSFER
-from facealign_jax.training.config_files import flat_config, named_configs
 
 _AMOUNTS = ("box_jitter", "loose_boxes", "roll", "blur", "noise", "jpeg", "occluders")
 _SHARED: Keys = {
@@ -53,38 +53,42 @@ _DETECTOR: Keys = {
 log = logging.getLogger(__name__)
 
 
+def config_keys(config: ConfigDict, is_polish: bool = False) -> Keys:
+    """The keys that the config's method reads, with their rules."""
+    if (name := config.get("method")) in (DETECTOR, TRANSFER):
+        return _DETECTOR if name == DETECTOR else _TRANSFER
+    if name not in METHODS or config.get("backbone", "pyramid") not in BACKBONES:
+        return {"method": Choice(METHODS), "backbone": Choice(BACKBONES, optional=True)}
+    keys = {**_SHARED, **METHODS[name].config_keys(config)}
+    is_cascade = issubclass(METHODS[name], Cascade)
+    # Of a polish, only the last stage is kept.
+    if "confidence" in config or (is_cascade and not is_polish):
+        keys |= within("confidence", ENCODER_KEYS)
+    if is_cascade:
+        keys["stages.occlusion_set_weight"] = Number(1e-3, 1e3, optional=True)
+    if isinstance(polish := config.get("polish"), ConfigDict):
+        keys |= {
+            key: rule._replace(optional=True) for key, rule in within("polish", config_keys(polish)).items()
+        }
+    return keys
+
+
 def check_config(config: ConfigDict, prefix: str = "config.") -> None:
     """Raises `InputError` for a key that is missing or out of bounds, and warns of one that nothing reads."""
-    if config.get("method") == DETECTOR:
-        return _check_detector(config, prefix)
-    if config.get("method") == TRANSFER:
-        _check(config, _TRANSFER, prefix)
-        if any(settings.feature == LEARNED_FEATURE for settings in stage_settings(config)):
+    _check(config, keys := config_keys(config, is_polish=prefix != "config."), prefix)
+    if config.method == DETECTOR:
+        for key in ("proposal_channels", "refinement_channels"):
+            if np.shape(config[key]) != (3,):
+                raise InputError(f"{prefix}{key} needs three values, not {config[key]}")
+    else:
+        stages = stage_settings(config)
+        if config.method == TRANSFER and any(settings.feature == LEARNED_FEATURE for settings in stages):
             raise InputError(f"{prefix}stages.feature can't be {LEARNED_FEATURE} in a transfer")
-        return _warn_of_others(config, _TRANSFER, prefix)
-    _check(config, {"method": Choice(METHODS), "backbone": Choice(BACKBONES, optional=True)}, prefix)
-    method = METHODS[config.method]
-    keys = {**_SHARED, **method.config_keys(config)}
-    # Of a polish, only the last stage is kept.
-    if "confidence" in config or (issubclass(method, Cascade) and prefix == "config."):
-        keys |= within("confidence", ENCODER_KEYS)
-    if issubclass(method, Cascade):
-        keys["stages.occlusion_set_weight"] = Number(1e-3, 1e3, optional=True)
-    _check(config, keys, prefix)
-    stage_settings(config)
     _warn_of_others(config, keys, prefix)
     if "polish" in config:
         if config.polish.get("method") != "sdm":
             raise InputError(f"{prefix}polish must be a config of sdm")
         check_config(config.polish, f"{prefix}polish.")
-
-
-def _check_detector(config: ConfigDict, prefix: str) -> None:
-    _check(config, _DETECTOR, prefix)
-    for key in ("proposal_channels", "refinement_channels"):
-        if np.shape(config[key]) != (3,):
-            raise InputError(f"{prefix}{key} needs three values, not {config[key]}")
-    _warn_of_others(config, _DETECTOR, prefix)
 
 
 def _warn_of_others(config: ConfigDict, keys: Keys, prefix: str) -> None:

@@ -17,7 +17,7 @@ from facealign_jax.datasets.faces import AnnotatedFace, shuffled_photos, split_b
 from facealign_jax.datasets.missing import fill_missing
 from facealign_jax.features.learned import LearnedExtractor
 from facealign_jax.geometry.metrics import normalisers_for
-from facealign_jax.geometry.procrustes import generalised_procrustes
+from facealign_jax.geometry.procrustes import align_to, generalised_procrustes
 from facealign_jax.geometry.schemes import Scheme
 from facealign_jax.media.stills import Still
 from facealign_jax.methods.cascade import Cascade, Task
@@ -27,6 +27,7 @@ from facealign_jax.model_files import TRANSFER, load
 from facealign_jax.model_files.flat import fingerprint
 from facealign_jax.training.augment import Augmentation
 from facealign_jax.training.balance import count_copies, occlusion_sets
+from facealign_jax.training.box_kinds import BoxKind
 from facealign_jax.training.placement import with_face_boxes
 from facealign_jax.training.sampling import Sampler, deal_into_folds, own_share
 
@@ -52,7 +53,7 @@ class Corpus:
         validation: The faces that validate beside those that are split off from `faces`.
         folds: If there are any, the run is cross-validated, and its model is fitted to all the faces.
         start: The model that the run starts from.
-        mean_shape: The landmarks in the start's face units.
+        mean_shape: The landmarks in the start's face units, or in those of a whole face around them.
     """
 
     faces: list[AnnotatedFace]
@@ -63,6 +64,7 @@ class Corpus:
     folds: int = 0
     start: Model | None = None
     mean_shape: np.ndarray | None = None
+    boxes: BoxKind = BoxKind()  # noqa: RUF009, as it is immutable
 
     @property
     def normaliser(self) -> str:
@@ -96,7 +98,7 @@ class Corpus:
         for index in range(count := min(self.folds, len(photos))):
             others = [face for rank, photo in enumerate(photos) if rank % count != index for face in photo]
             folds.append(self._filled(others, [*itertools.chain(*photos[index::count])]))
-        # No face is left to calibrate on, so other copies of the training faces do.
+        # The folds calibrate it. For what else needs validation faces, other copies of the training faces do.
         return self._filled(faces, self.validation or list(faces)), folds
 
     def _filled(self, training: list[AnnotatedFace], validation: list[AnnotatedFace]) -> Division:
@@ -109,15 +111,17 @@ class Corpus:
         mean_shape, shapes = generalised_procrustes(jnp.asarray(filled[0], jnp.float32))
         if self.mean_shape is not None:
             mean_shape = jnp.asarray(self.mean_shape, jnp.float32)
-        by_box = config.method == TRANSFER
+            shapes = jax.vmap(align_to, (None, 0))(mean_shape, shapes)
+        by_box = self.boxes.by_box
         amounts = {
             field.name: config.augment.get(field.name, 0.0) for field in dataclasses.fields(Augmentation)
         }
+        amounts["box_jitter"] = max(amounts["box_jitter"], self.boxes.jitter)
         how = (Augmentation(**amounts | {"by_box": by_box}), self.scheme, mean_shape)
 
         def sampler(faces: list[AnnotatedFace], points: np.ndarray) -> Sampler:
             whole = [dataclasses.replace(face, points=own) for face, own in zip(faces, points, strict=True)]
-            whole = with_face_boxes(whole, np.asarray(mean_shape)) if by_box else whole
+            whole = with_face_boxes(whole, np.asarray(mean_shape)) if self.boxes.fitted else whole
             cache = CropCache(
                 self.store.folder, own_share(whole), self.faces + self.validation, self.backgrounds, by_box
             )
@@ -128,7 +132,9 @@ class Corpus:
         copies = count_copies(
             np.asarray(shapes), np.isin([face.source for face in training], marking), config.data
         )
-        if not (by_box or issubclass(METHODS[config.method], Cascade) or "confidence" in config):
+        if not (
+            config.method == TRANSFER or issubclass(METHODS[config.method], Cascade) or "confidence" in config
+        ):
             copies = copies[:_REPORTED_FACES]
         if "max_samples" in config.data:
             copies = copies.clip(max=max(2, config.data.max_samples // len(copies)))

@@ -10,7 +10,8 @@ from facealign_jax.errors import InputError
 
 def choose_platform(platform: str) -> None:
     """Tells JAX which backends to start. It must come before `join_hosts`."""
-    jax.config.update("jax_platforms", {"gpu": "cuda,cpu", "tpu": "tpu,cpu", "cpu": "cpu"}[platform])
+    # A named backend must start, and only one of CUDA and ROCm can. So for a GPU, JAX tries all that it has.
+    jax.config.update("jax_platforms", {"gpu": "", "tpu": "tpu,cpu", "cpu": "cpu"}[platform])
 
 
 def require_platform(platform: str) -> None:
@@ -39,7 +40,15 @@ def join_hosts(cluster: bool, coordinator: str | None, processes: int | None, pr
     try:
         # Left alone, the coordinator would listen on every interface.
         address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator
-        jax.distributed.initialize(coordinator, processes, process, coordinator_bind_address=address)
+        # Inside a Slurm or MPI job, JAX would otherwise give each process a single GPU.
+        detection = None if cluster else "deactivate"
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process,
+            coordinator_bind_address=address,
+            cluster_detection_method=detection,
+        )
     except ValueError as error:
         raise InputError(f"can't join the other hosts: {error}") from error
     # JAX now catches SIGTERM for a pre-emption protocol. A run resumes from its checkpoints, so it can just end.

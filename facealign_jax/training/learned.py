@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from facealign_jax.methods.cascade import Task
-from facealign_jax.methods.learned.calibration import calibrated
+from facealign_jax.methods.learned.calibration import HeadScores, calibrated
 from facealign_jax.methods.learned.loss import Objective, sample_loss
 from facealign_jax.methods.learned.passes import Learned, align_samples
 from facealign_jax.methods.learned.polish import fit_polish
@@ -32,10 +32,11 @@ def fit_learned(
     sampler: Sampler,
     refiner: Any,
     start: Learned | None,
-) -> Learned:
+    held_out: HeadScores | None,
+) -> tuple[Learned, HeadScores]:
     """Trains all stages at once, from random weights or those of `start`, and calibrates them.
 
-    It blends in the `refiner`, a stage of SDM, if there is one.
+    It blends in the `refiner`, a stage of SDM, if there is one. The scores are as for `calibrated`.
     """
     config, objective = task.config, Objective.of(task.config, task.scheme)
     sources = np.array([face.source for face in sampler.faces])
@@ -59,13 +60,13 @@ def fit_learned(
     weights = jax.jit(lambda: Learned.random(config, task.scheme, task.mean_shape, int(sources.max()) + 1))()
     weights = weights if start is None else _warm_start(weights, start)
     weights = descend_in_rounds(config, weights, batch_loss, sampler.how, read, checkpointer, report)
-    learned = calibrated(weights, data.validation, config)
+    learned, scores = calibrated(weights, data.validation, config, held_out)
     if refiner is not None:
         few = first_copies(data.validation, 2)
         shapes, occlusion = align_samples(learned, few)
         learned = dataclasses.replace(learned, polish=fit_polish(refiner, few.at(shapes), occlusion))
         report(config.rounds + 1, learned)
-    return learned
+    return learned, scores
 
 
 def _warm_start(fresh: Learned, start: Learned) -> Learned:

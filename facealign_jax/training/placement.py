@@ -6,56 +6,53 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import extent, fitted_box, in_units_of
+from facealign_jax.datasets.face_boxes import fitted_box, in_units_of
 from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.datasets.missing import fill_missing
-from facealign_jax.datasets.readers.annotation import Annotation
 from facealign_jax.errors import InputError
+from facealign_jax.geometry.anchors import from_the_front
 from facealign_jax.geometry.schemes import Indices, Scheme
-from facealign_jax.geometry.symmetry import distances_between
+from facealign_jax.geometry.symmetry import distances_between, find_mirror
 from facealign_jax.methods.model import Model
-from facealign_jax.photos.align import align
+from facealign_jax.training.sightings import Sighting
 
-_TRIED_FACES = 12
-# In face units: how far the labels' middle may be from their face's, and a point from the one whose name it takes.
-_SAME_FACE, _SAME_POINT = 0.8, 0.035
+# In face units: how far a point may be from the one whose name it takes.
+_SAME_POINT = 0.035
 # In face units: mirror pairs whose middle is further from the face's, as one eye's corners are, aren't twins.
 _OFF_CENTRE = 0.08
+# In face units: how far the points of a scheme file's pairs may be from their twins' reflections, on average.
+_NO_TWINS = 0.16
 _LARGEST_GROUP = 8
 
 
 class Placement(NamedTuple):
-    """The `labels` of a face, or of a typical one, and the points that the model `found`, in its face units."""
+    """Some faces' labels, and the points that a model typically finds, in its face units and from the front."""
 
-    labels: np.ndarray
+    shapes: np.ndarray
     found: np.ndarray
 
+    @property
+    def labels(self) -> np.ndarray:
+        """Those of a typical face."""
+        return np.nanmedian(self.shapes, axis=0)
 
-def place_labels(model: Model, faces: Sequence[AnnotatedFace | Annotation]) -> Placement:
-    """Aligns a few faces from their boxes or, where those don't hold the whole face, from the detector's."""
-    shapes, mean_shape = fill_missing(np.stack([face.points for face in faces])), np.asarray(model.mean_shape)
-    tried = np.unique(np.linspace(0, len(faces) - 1, _TRIED_FACES, dtype=int))
 
-    boxes = [extent(face.points) if face.box is None else face.box for face in faces]
-
-    def place(index: int, given: list[np.ndarray] | None) -> list[Placement]:
-        placed = [
-            Placement(*(in_units_of(mean_shape, face.points, own) for own in (shapes[index], face.points)))
-            for face in align(faces[index].still, model, boxes=given)
-            if face.confidence > 0.5
-        ]
-        gaps = [np.linalg.norm(each.labels.mean(0)) for each in placed]
-        return [placed[np.argmin(gaps)]] if min(gaps, default=np.inf) < _SAME_FACE else []
-
-    placed = [shape for index in tried for shape in place(index, [boxes[index]])]
-    if len(placed) < 0.75 * len(tried):
-        placed = max(placed, [shape for index in tried for shape in place(index, None)], key=len)
-    if len(placed) < len(tried) / 4:
+def place_labels(model: Model, sightings: Sequence[Sighting]) -> Placement:
+    """Lays the labels on the faces that the model found."""
+    mean_shape = np.asarray(model.mean_shape)
+    pairs = [(each.face.points, found) for each in sightings if (found := each.labelled(mean_shape))]
+    if len(pairs) < len(sightings) / 4:
         raise InputError(
-            f"the model finds a face at the labels of only {len(placed)} of the {len(tried)} that it tried; "
-            "it needs photos that show whole faces of the kind that it knows"
+            f"the model finds a face at the labels of only {len(pairs)} of the {len(sightings)} that it tried; "
+            "it needs photos that show whole faces of the kind that it knows, and labels in their pixels"
         )
-    return Placement(*(np.median(shapes, axis=0) for shapes in zip(*placed, strict=True)))
+    labels = np.stack([in_units_of(mean_shape, found.points, own) for own, found in pairs])
+    shapes = np.stack([in_units_of(mean_shape, found.points, found.points) for _, found in pairs])
+    if (unseen := np.isnan(labels[..., 0]).all(0)).any():
+        raise InputError(
+            f"point {unseen.argmax()} (from 0) is missing in all the {len(pairs)} faces that the model looked at"
+        )
+    labels, shapes = from_the_front(mean_shape, labels, shapes)
+    return Placement(labels, np.median(shapes, axis=0))
 
 
 def with_face_boxes(faces: list[AnnotatedFace], typical: np.ndarray) -> list[AnnotatedFace]:
@@ -64,8 +61,8 @@ def with_face_boxes(faces: list[AnnotatedFace], typical: np.ndarray) -> list[Ann
 
 
 def named_after(model: Model, scheme: Scheme, placement: Placement) -> Scheme:
-    """Fills in the eyes, nose and mouth that the scheme doesn't name, by where the model has its own."""
-    typical, usual = placement
+    """Fills in the pairs, eyes, nose and mouth that the scheme doesn't name, by where the model has its own."""
+    typical, usual = placement.labels, placement.found
 
     def nearest(own: Indices, most: int) -> Indices:
         """Finds the fewest points whose mean is at the mean of the model's points."""
@@ -87,5 +84,19 @@ def named_after(model: Model, scheme: Scheme, placement: Placement) -> Scheme:
         eye_corners=scheme.eye_corners or corners(known.eye_corners),
         nose_tip=scheme.nose_tip or (known.nose_tip and nearest(known.nose_tip, _LARGEST_GROUP)),
         mouth_corners=scheme.mouth_corners or corners(known.mouth_corners),
-        mirror=scheme.mirror if abs(typical[:, 0].mean() - usual[:, 0].mean()) < _OFF_CENTRE else (),
+        mirror=_mirror(scheme.mirror, placement),
     )
+
+
+def _mirror(stated: Indices, placement: Placement) -> Indices:
+    """Checks the stated pairs against the face's own axis, or else finds those that the labels have."""
+    typical = placement.labels - [placement.found[:, 0].mean(), 0]
+    if not stated:
+        return find_mirror(placement.shapes) if abs(typical[:, 0].mean()) < _OFF_CENTRE else ()
+    misses = np.linalg.norm(typical[list(stated)] * [-1, 1] - typical, axis=1)
+    if misses.mean() > _NO_TWINS:
+        raise InputError(
+            f"the scheme's mirror gives point {misses.argmax()} the twin {stated[misses.argmax()]}, which is "
+            "not at its place on the other side of the face; correct the mirror, or leave it out"
+        )
+    return stated

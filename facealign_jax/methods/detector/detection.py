@@ -19,14 +19,14 @@ from facealign_jax.methods.detector.pyramid import Pyramid, worth_refining
 from facealign_jax.methods.detector.regions import Region, moved, on_same_face, upright_boxes
 from facealign_jax.methods.model import Model, Prediction, predict
 from facealign_jax.platforms import auto_sharded
-from facealign_jax.pytrees import record, static
+from facealign_jax.pytrees import loadable, static
 
 MIN_FACE = 0.02
 # A photo is shrunk no further than leaves the smallest face this many pixels.
 MIN_FACE_PX = 16
 
 
-@record
+@loadable
 class Detector:
     """A pytree of everything that `detect` needs."""
 
@@ -165,7 +165,8 @@ def _as_rgb(image: Array, shrink: int) -> Pixels:
 @jax.jit
 @auto_sharded
 def _predict_detected(model: Model, image: Array, found: Detections, key: PRNGKeyArray | None) -> Prediction:
-    faces = jax.vmap(lambda box, roll: predict(model, image, box, key, roll))(found.boxes, found.rolls)
+    boxes = jax.vmap(model.box_map)(found.boxes, found.rolls) if model.box_map else found.boxes
+    faces = jax.vmap(lambda box, roll: predict(model, image, box, key, roll))(boxes, found.rolls)
     kept = are_faces(model, found.scores, faces.confidence)
     # An empty slot is known by its confidence, so that of a face is never quite 0.
     faces = faces._replace(confidence=jnp.where(kept, jnp.maximum(faces.confidence, 1e-6), 0))

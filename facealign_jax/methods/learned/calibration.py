@@ -23,19 +23,30 @@ from facealign_jax.methods.samples import Sample, first_copies, sample_key
 _SOLE, _GATE_RIDGE = 30.0, 1e-4
 _MOST_SOURCES = 256
 
+# The logits of the occlusion and of the confidence, with their labels.
+HeadScores = tuple[Examples, Examples]
 
-def calibrated(learned: Learned, validation: Sample, config: ConfigDict) -> Learned:
-    """Fits the gate of the styles, and rescales the logits, which training leaves too sure of themselves."""
+
+def calibrated(
+    learned: Learned, validation: Sample, config: ConfigDict, held_out: HeadScores | None = None
+) -> tuple[Learned, HeadScores]:
+    """Fits the gate of the styles, and rescales the logits, which training leaves too sure of themselves.
+
+    It gives the scores that it went by too: the validation faces', or those of other folds on `held_out` ones.
+    """
     if (styles := learned.stages[-1].styles) is not None:
         gate = _fit_gate(learned, styles, first_copies(validation, 2), config.get("first_style"))
         learned = _with_last(learned, styles=dataclasses.replace(styles, gate=gate))
     last = learned.stages[-1]
-    occlusion, confidence = _head_examples(learned, config.get("trusted_error", FAILURE), validation)
-    return _with_last(
+    occlusion, confidence = held_out or _head_examples(
+        learned, config.get("trusted_error", FAILURE), validation
+    )
+    learned = _with_last(
         learned,
         occlusion_head=calibrate(last.occlusion_head, occlusion),
         confidence_head=calibrate(last.confidence_head, confidence),
     )
+    return learned, (occlusion, confidence)
 
 
 def _with_last(learned: Learned, **fields: Any) -> Learned:
@@ -110,7 +121,7 @@ def _gate_error(
 
 
 @per_sample
-def _head_examples(learned: Learned, trusted_error: float, sample: Sample) -> tuple[Examples, Examples]:
+def _head_examples(learned: Learned, trusted_error: float, sample: Sample) -> HeadScores:
     key, canvases = sample_key(sample.seed, 0), jnp.stack([sample.canvas, sample.background])
     results = jax.lax.map(lambda canvas: learned(canvas, sample.shape, key).stages[-1], canvases)
     offsets = face_offsets(learned.stages[-1].mean_shape, results["shape"], sample.truth)[0]

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 from scipy.spatial import ConvexHull
 
+from facealign_jax.geometry.anchors import from_the_front
 from facealign_jax.geometry.symmetry import distances_between, nearness
 from facealign_jax.methods.transfer.head import Head, PointMap, ShapeCorrection
 
@@ -25,6 +26,8 @@ _SLIP, _UNFAMILIAR = 4.0, 3.0
 _LEAST = 0.003
 # The share of each point's own handedness that is believed, beside that of the whole shape.
 _OWN_HANDEDNESS = 0.6
+# With a smaller share of frontal faces, the fit also gets the turned ones as seen from the front.
+_FEWEST_FRONTAL = 0.15
 
 
 class Geometry(NamedTuple):
@@ -65,16 +68,23 @@ def fit_geometry(
         sides: 1 for a shape as it was labelled, and −1 for a mirrored one.
         ridge: The penalty of the `ShapeCorrection`.
     """
+    # On a turned head, a label may lie over a landmark of the far side, so they are placed from the front.
+    frontal_labels, frontal_sources = from_the_front(face[:, :2], labels, sources)
+    count, frontal = len(sources), frontal_sources.mean(0)
+    if np.mean((frontal_sources == sources).all((1, 2))) < _FEWEST_FRONTAL:
+        # Or the correction would reach the front only by extrapolating.
+        sources, labels = np.r_[sources, frontal_sources], np.r_[labels, frontal_labels]
+        sides = np.r_[sides, sides]
     usual = sources.mean(0)
-    placed = np.ma.median(np.ma.masked_invalid(labels), axis=0).filled(typical)
-    apart, face_3d = distances_between(placed, usual), _place_on_face(face, usual, placed)
+    placed = np.ma.median(np.ma.masked_invalid(frontal_labels), axis=0).filled(typical)
+    apart, face_3d = distances_between(placed, frontal), _place_on_face(face, frontal, placed)
     mixing, unmixing = _kriging(face, face_3d)
 
     reach = _UNFAMILIAR * max(np.linalg.norm(sources - usual, axis=2).mean(), _LEAST)
     correction = ShapeCorrection(*_on_device((usual, reach, mixing)))
     familiarity = np.asarray(jax.jit(jax.vmap(correction.familiarity))(_on_device(sources)))
     inputs = familiarity[:, None, None] * (sources - usual)
-    offsets = labels - placed - mixing @ (sources - usual)
+    offsets = labels - placed - mixing @ (sources - frontal)
     penalties = ridge / (np.exp(-((apart / _NEAR) ** 2)) + _ELSEWHERE)
     residuals = offsets
     for _ in range(2):
@@ -84,7 +94,8 @@ def fit_geometry(
         slopes, intercepts = _ridge_by_point(inputs, np.nan_to_num(even), weights, penalties)
         residuals = even - slopes @ inputs - intercepts
 
-    mean_shape = placed + intercepts + mixing @ (face[:, :2] - usual)
+    residuals = residuals[:count]
+    mean_shape = placed + intercepts + mixing @ (face[:, :2] - frontal)
     covariances, smoothing = _residual_model(residuals, placed)
     parts = dict(nearness=nearness(apart), smoothing=smoothing, handedness=handedness)
     head = Head(
