@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sklearn.datasets
 import sklearn.metrics
-from helpers import PORTRAIT_BOX, ROOT, SHARED, distance, finish, start_command
+from helpers import PORTRAIT_BOX, ROOT, SHARED, distance, finish, slow_but, start_command
 
 import facealign_jax as fa
 from facealign_jax.datasets.faces import read_faces
@@ -51,13 +51,14 @@ def scores(model, folder, boxes, tmp_path, scorer="score.py"):
     return json.loads(subprocess.check_output([sys.executable, SHARED.parent / scorer, out, folder]))
 
 
-@pytest.mark.parametrize("name", bundled_names())
+@pytest.mark.parametrize("name", slow_but([*LEARNED, "sdm"], bundled_names()))
 def test_the_nme_is_within_a_percent_of_the_documented_one(name, shared, tmp_path):
     figures = scores(name, shared / "300w", "boxes.csv", tmp_path)
     for subset in ("Common", "Challenging", "Full"):
         assert figures[subset.lower()] == pytest.approx(documented(name)[subset], rel=0.01)
 
 
+@pytest.mark.slow
 def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
     theirs, yunet = (
         scores("cfss", shared / "300w", f"{kind}_boxes.csv", tmp_path) for kind in ("cfss", "yunet")
@@ -66,6 +67,7 @@ def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
     assert yunet["full"] == pytest.approx(documented("cfss")["YuNet's boxes"], rel=0.01)
 
 
+@pytest.mark.slow
 def test_osrd_beats_srd_under_real_occluders_and_both_use_few_atoms(shared):
     table = read_table(shared / "300w/really_occluded.csv")
     listed, errors = set(map(table.image_name, table.rows)), {}
@@ -91,7 +93,7 @@ def test_occluded_faces(name, shared, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", [*LEARNED, "osrd"])
+@pytest.mark.parametrize("name", slow_but(LEARNED, [*LEARNED, "osrd"]))
 def test_profiles_real_occlusion_and_pose_are_as_documented_and_as_evaluate_says(name, shared, tmp_path):
     folder = shared / "aflw2000/test"
     theirs, ours = scores(name, folder, "boxes.csv", tmp_path, "score_wild.py"), fa.evaluate(name, folder)

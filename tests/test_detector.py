@@ -129,6 +129,7 @@ def test_wrong_arguments_are_named(models, pair):
         fa.detect(models[1], pair[None])
 
 
+@pytest.mark.slow
 def test_a_loss_on_a_batchs_chips_is_exported_with_its_gradient(models, scene):
     def loss(image):
         found = fa.detect_and_predict(*models, image, max_faces=1)

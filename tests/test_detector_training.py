@@ -75,6 +75,7 @@ def run(photos, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_a_run_learns_to_find_its_face(run, scene):
     assert final_error(run) < json.loads((run / "errors.json").read_text())["1"]["validation"]
     (face,) = fa.align(scene, detector=run / "model.safetensors")

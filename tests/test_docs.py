@@ -93,3 +93,23 @@ def test_every_config_key_is_explained():
         config = load_config(name).to_dict()
         keys = [key for top, value in config.items() for key in (value if isinstance(value, dict) else [top])]
         assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}`", page)] == []
+
+
+FORKED = """
+import multiprocessing, facealign_jax as fa
+model = fa.load()
+def count(photo):
+    return len(fa.align(photo, model))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map(count, ["photo.jpg"] * 4), sep="\\n")
+"""
+
+
+@pytest.mark.parametrize("kind", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_pool_of_workers_aligns(kind, tmp_path):
+    spawned = re.search(r"```py\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "pool.py").write_text(FORKED if kind == "fork" else spawned)
+    shutil.copy(PORTRAIT, tmp_path / "photo.jpg")
+    assert (
+        subprocess.check_output([sys.executable, "pool.py"], cwd=tmp_path, timeout=300).split() == [b"1"] * 4
+    )
