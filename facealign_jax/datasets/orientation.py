@@ -43,7 +43,7 @@ def _turned(annotation: Annotation, roll: float) -> Annotation:
     if annotation.image_size and size != shown:
         on_stored_pixels = annotation.image_size == size
     else:
-        on_stored_pixels = not mirrored and np.cos(roll + turns * np.pi / 2) > np.cos(np.pi / 4)
+        on_stored_pixels = not mirrored and bool(np.cos(roll + turns * np.pi / 2) > np.cos(np.pi / 4))
     if not (turns and on_stored_pixels):
         return annotation
     if mirrored:

@@ -162,7 +162,7 @@ class _Screen:
 
     def __init__(self, stream: av.VideoStream) -> None:
         self._stream, self._coded_aspect = stream, stream.codec_context.sample_aspect_ratio
-        self._aspect = Fraction(stream.sample_aspect_ratio or 1)
+        self._aspect = _as_aspect(stream.sample_aspect_ratio)
         self._first: tuple[tuple[int, ...], Fraction] | None = None
 
     @property
@@ -182,7 +182,7 @@ class _Screen:
         # The container's pixel shape holds until the codec's changes, as a broadcast's does.
         coded = codec.sample_aspect_ratio
         if coded != self._coded_aspect and (codec.width, codec.height) == (frame.width, frame.height):
-            self._coded_aspect, self._aspect = coded, Fraction(coded or 1) if self._first else self._aspect
+            self._coded_aspect, self._aspect = coded, _as_aspect(coded) if self._first else self._aspect
         pixels, aspect = frame_pixels(self._stream, frame), self._aspect
         if display := frame.side_data.get("DISPLAYMATRIX"):
             # A stored (x, y) is shown at (a x + c y, b x + d y).
@@ -191,6 +191,11 @@ class _Screen:
                 pixels, aspect, a, d = pixels.swapaxes(0, 1), 1 / aspect, c, b
             pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
         return as_grey_or_rgb(pixels), aspect
+
+
+def _as_aspect(ratio: Any) -> Fraction:
+    """PyAV's ratio, whose type depends on its version, or 1 if the file doesn't say."""
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else Fraction(1)
 
 
 def _letterboxed(pixels: np.ndarray, stretch: float, height: int, width: int) -> np.ndarray:

@@ -124,7 +124,7 @@ def _cut_faces(
             cut_out(
                 image, model.box_map(finder.as_built_in(box), roll) if model.box_map else box, roll, score
             )
-            for box, roll, score in zip(*find_faces(finder, image, min_face), strict=True)
+            for box, roll, score in zip(*map(np.asarray, find_faces(finder, image, min_face)), strict=True)
         ]
     assert boxes is not None
     name = photo if isinstance(photo, str | os.PathLike | Still) else "the image"

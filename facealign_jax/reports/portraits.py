@@ -24,7 +24,10 @@ def portrait_view(
     """Draws the portrait in RGB. The face's size and centre are shares of the side, and `roll` is in degrees."""
     image = read_image(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False), colour=True)
     scale = face_share * side / (_BOX[2] - _BOX[0])
-    image, box = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), scale * _BOX
+    image, box = (
+        cv2.resize(image, None, fx=float(scale), fy=float(scale), interpolation=cv2.INTER_AREA),
+        scale * _BOX,
+    )
     middle = (box[:2] + box[2:]) / 2
     shift, move = side * np.array(centre) - middle, cv2.getRotationMatrix2D(middle.tolist(), -roll, 1)
     move[:, 2] += shift

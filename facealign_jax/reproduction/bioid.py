@@ -50,7 +50,7 @@ def _detected(faces: list[AnnotatedFace], detector: HostDetector) -> list[Annota
     found = []
     for face in faces:
         middle = face.points.mean(0)
-        detected = find_faces(detector, face.pixels(), 0.05).boxes
+        detected = np.asarray(find_faces(detector, face.pixels(), 0.05).boxes)
         boxes = (box for box in detected if np.all((box[:2] < middle) & (middle < box[2:])))
         if (box := next(boxes, None)) is not None:
             found.append(dataclasses.replace(face, box=box.round()))

@@ -76,7 +76,7 @@ def fit_geometry(
         sources, labels = np.r_[sources, frontal_sources], np.r_[labels, frontal_labels]
         sides = np.r_[sides, sides]
     usual = sources.mean(0)
-    placed = np.ma.median(np.ma.masked_invalid(frontal_labels), axis=0).filled(typical)
+    placed = np.nanmedian(np.where(np.isnan(frontal_labels).all(0), typical, frontal_labels), axis=0)
     apart, face_3d = distances_between(placed, frontal), _place_on_face(face, frontal, placed)
     mixing, unmixing = _kriging(face, face_3d)
 
