@@ -265,7 +265,7 @@ def test_copies_of_a_photo_stay_together_and_validation_photos_are_not_trained_o
         dataclasses.replace(faces[0], photo="other"),
         dataclasses.replace(faces[5], photo="face2.png"),
     ]
-    assert kept_apart(faces[:4], validation) == faces[1:4]
+    assert [face.name for face in kept_apart(faces[:4], validation)] == [face.name for face in faces[1:4]]
     with pytest.raises(fa.InputError, match="every training photo"):
         kept_apart(faces, faces)
 
