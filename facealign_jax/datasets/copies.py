@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import logging
 from collections.abc import Callable, Hashable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -26,11 +28,14 @@ def kept_apart(faces: list[AnnotatedFace], validation: list[AnnotatedFace]) -> l
     for first, *others in _copies(everyone):
         for other in others:
             photos.merge(keys[first], keys[other])
-    groups = {key: (min(group), max(group)) for group in photos.subsets() for key in group}
+    names: dict[tuple[bool, str], str] = {}  # of the photos that no validation face has
+    for group in photos.subsets():
+        if not any(validates for validates, _ in group):
+            names |= dict.fromkeys(group, min(name for _, name in group))
     kept = [
-        dataclasses.replace(face, photo=groups[key][0][1])
+        dataclasses.replace(face, photo=names[key])
         for face, key in zip(faces, keys, strict=False)
-        if not groups[key][1][0]
+        if key in names
     ]
     if not kept:
         raise InputError("every training photo is among the validation faces too; validate on other photos")
@@ -46,11 +51,14 @@ def _copies(faces: list[AnnotatedFace]) -> Iterator[list[int]]:
         still = face.still
         return (still.path.stat().st_size, still.frame, still.time) if isinstance(still, Still) else face.name
 
-    def content(face: AnnotatedFace) -> Hashable:
-        if not isinstance(face.still, Still):
-            return face.name  # which is a hash of its pixels
-        with face.still.path.open("rb") as file:
+    @functools.cache  # a group photo has many faces, and a video many frames
+    def digest(path: Path) -> bytes:
+        with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+    def content(face: AnnotatedFace) -> Hashable:
+        # The name of an image in memory is a hash of its pixels.
+        return digest(face.still.path) if isinstance(face.still, Still) else face.name
 
     def pixels(face: AnnotatedFace) -> Hashable:
         image = attempt(face.pixels)

@@ -18,7 +18,7 @@ from facealign_jax.media.images import read_software
 from facealign_jax.media.stills import Still
 from facealign_jax.media.video import is_video, read_comment
 
-DRAWING_MARK, _CHIP_MARK = ".landmarks", ".chip"
+_DRAWING_MARK, _CHIP_MARK = ".landmarks", ".chip"
 _LABEL = re.compile(r"(\.(face|frame|track)\d+)+$")
 # A drawing keeps its photo's format if that is one of these.
 _WITHOUT_EXIF, _COMMENT = (".bmp", ".pgm", ".ppm"), f"\n# {SIGNATURE}\n".encode()
@@ -54,7 +54,7 @@ class OutputNames:
     def drawing(self, folder: Path, source: Still) -> Path:
         suffix = source.path.suffix if source.path.suffix.lower() in _DRAWN_ALIKE else ".png"
         is_whole_video = is_video(source.path) and source.frame is None
-        return self._path(folder, source, DRAWING_MARK + (".mp4" if is_whole_video else suffix))
+        return self._path(folder, source, _DRAWING_MARK + (".mp4" if is_whole_video else suffix))
 
     def chip(self, folder: Path, source: Still, label: str) -> Path:
         return self._path(folder, source, f"{label}{_CHIP_MARK}.png")
@@ -121,7 +121,7 @@ def _is_signed(path: Path) -> bool:
 
 
 def _has_output_name(path: Path) -> bool:
-    return path.stem.lower().endswith((DRAWING_MARK, _CHIP_MARK))
+    return path.stem.lower().endswith((_DRAWING_MARK, _CHIP_MARK))
 
 
 def _claims(name: Path) -> set[str]:

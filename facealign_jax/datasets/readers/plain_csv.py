@@ -16,9 +16,8 @@ def recognises(file: Path) -> bool:
     columns = read_columns(file) if file.suffix.lower() in (*TABLE_SUFFIXES, ".txt") else []
     if len(point_numbers(columns)) > 2:
         return "z1" not in columns
-    return (
-        len(_named_points(columns)) > 2 and file.name != "boxes.csv"
-    )  # a detector's may have its points too
+    # A detector's box file may have its points too.
+    return len(_named_points(columns)) > 2 and file.name != "boxes.csv"
 
 
 def read(listing: Path) -> Entries:
