@@ -11,7 +11,7 @@ PORTRAIT := import matplotlib.cbook as c; print(c.get_sample_data("grace_hopper.
 FLOORS := import configparser, re; c = configparser.ConfigParser(); c.read("setup.cfg"); \
   print(*map("==".join, re.findall(r"(\S+)>=([\d.]+)", c["options"]["install_requires"])))
 
-.PHONY: demo test test-full test-floors test-newest lock lint
+.PHONY: demo test test-long test-full test-floors test-newest lock lint
 
 demo: .venv/installed
 	$(BIN)/facealign predict "$$($(BIN)/python -c '$(PORTRAIT)')" --out demo/faces.jsonl --draw demo
@@ -20,6 +20,9 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(PYTEST)
 
+test-long: .venv/installed-test
+	$(PYTEST) -m "long and not slow"
+
 test-full: .venv/installed-test
 	$(PYTEST) -m "slow or not slow"
 	$(MAKE) test-floors
@@ -27,7 +30,7 @@ test-full: .venv/installed-test
 
 # The oldest versions that setup.cfg allows. They have wheels for Python 3.11 and 3.12, and are too old for `onnx`.
 test-floors: .venv-floors/installed
-	$(subst .venv,.venv-floors,$(PYTEST))
+	$(subst .venv,.venv-floors,$(PYTEST)) -m "not slow"
 
 .venv-floors/installed: setup.cfg
 	$(PYTHON) -m venv --clear .venv-floors

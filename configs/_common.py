@@ -9,8 +9,9 @@ def common_config(method: str, variant: str) -> ConfigDict:
         raise ValueError(f"no variant {variant!r}; there are paper and smoke")
     config = ConfigDict(dict(method=method, seed=0, batch_size=128, refine_from=3))
     config.data = dict(copies=8, folds=4, balance=1.0, max_faces=0, validation_share=0.1, validation_copies=6)
+    config.data.occlusion_set_copies = 0
     config.augment = dict(mirror=True, box_jitter=0.03, loose_boxes=0.5, roll=10.0, warp=0.7, occluders=0.1)
-    config.augment.update(blur=0.25, lighting=0.5, noise=0.0, jpeg=0.0)
+    config.augment.update(blur=0.25, lighting=0.5, noise=0.0, jpeg=0.0, trim=0.0, cuts=0.0, small_faces=0.0)
     if variant == "paper":
         config.data.update(copies=6, folds=1, balance=0.0, validation_share=0.05, validation_copies=4)
         config.augment.update(box_jitter=0.04, roll=11.5)
@@ -32,12 +33,13 @@ def cascade_config(method: str, variant: str) -> ConfigDict:
         reach=(1.3,),
         components=(24, 24, 32, 32, 32, 32),
         shared_pca=(False,),
+        described=(0,),
         shape_gain=(1.0,),
+        occlusion_set_weight=(1.0,),
         robustness=(0.3, 0.5, 1.0, 1.0, 2.0, 3.0),
     )
-    config.confidence = dict(
-        feature="root_sift", face_px=32, cell_px=4, reach=1.2, components=16, shared_pca=True, shape_gain=0.0
-    )
+    config.confidence = dict(feature="root_sift", face_px=32, cell_px=4, reach=1.2, components=16)
+    config.confidence.update(shared_pca=True, described=0, shape_gain=0.0)
     if variant == "paper":
         config.stages.update(feature=("sift",), components=(28,), shape_gain=(0.0,), robustness=(0.0,))
         config.stages.update(face_px=(48, 48, 60, 60, 76, 90), cell_px=(8, 6, 6, 4, 4, 4))

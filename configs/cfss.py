@@ -20,7 +20,7 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     stages = config.stages
     stages.update(ridge=(0.3,), locality=(0.0,), training_candidates=(2,), spread=(1.0,), pose_jitter=(0.0,))
-    stages.update(described=(0,), rank=(0,), zoom=(1.0,))
+    stages.update(rank=(0,), zoom=(1.0,))
     if variant == "paper":
         config.update(shape_space=0, prior_axes=0)
         config.data.update(copies=2, validation_copies=3)

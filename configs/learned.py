@@ -16,7 +16,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config.update(learning_rate=0.008, weight_decay=0.05, start_jitter=0.015, zooms=(0.94, 1.04))
     config.update(likelihood_weight=1.0, gap_weight=0.2, styles=True, first_style=0.6, trusted_error=0.035)
     config.data.update(balance=0.5, source_balance=0.55, expressions=2.0)
-    config.augment.update(trim=1.0, cuts=0.0, small_faces=0.0)
+    config.update(backbone="pyramid", loss="distance", polish=None, confidence=None, warm_start=False)
+    config.augment.trim = 1.0
     config.stages = dict(
         face_px=(34, 80),
         crop_px=(48, 96),

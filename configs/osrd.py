@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 def get_config(variant: str = "") -> ConfigDict:
     config = dictionary_config("osrd", variant)
-    config.update(occlusion_atoms=5, occluded_share=0.3, most_patterns=0)
+    config.update(occlusion_atoms=5, occluded_share=0.3, most_patterns=0, occlusion=None)
     if variant == "paper":
         config.update(occluded_share=1.0, most_patterns=2)
     if not variant:

@@ -1,41 +1,20 @@
-"""What a config file needs to add a feature, a method, a backbone or a loss. docs/extending.md shows each."""
+"""What a config file needs to add a feature, a method, a backbone or a loss. It needs no OpenCV."""
 
-from facealign_jax.batching.columns import batchwise, concatenate, per_sample, summed
-from facealign_jax.config_keys import Choice, Number
-from facealign_jax.features import FEATURES
-from facealign_jax.features.feature import Feature
-from facealign_jax.features.learned import BACKBONES, Backbone
-from facealign_jax.kernels import sample_grids
-from facealign_jax.layers import Linear
-from facealign_jax.methods.cascade import Cascade
-from facealign_jax.methods.cross_fitting import add_up, cross_fit
-from facealign_jax.methods.encoder import Encoder
-from facealign_jax.methods.learned.loss import LOSSES
-from facealign_jax.methods.model import METHODS
-from facealign_jax.methods.regression import PAIR_KEYS, pairs_at_estimate
-from facealign_jax.pytrees import record, static
-
-__all__ = [
-    "BACKBONES",
-    "FEATURES",
-    "LOSSES",
-    "METHODS",
-    "PAIR_KEYS",
-    "Backbone",
-    "Cascade",
-    "Choice",
-    "Encoder",
-    "Feature",
-    "Linear",
-    "Number",
-    "add_up",
-    "batchwise",
-    "concatenate",
-    "cross_fit",
-    "pairs_at_estimate",
-    "per_sample",
-    "record",
-    "sample_grids",
-    "static",
-    "summed",
-]
+from facealign_jax.cascade.encoder import Encoder as Encoder
+from facealign_jax.cascade.samples import add_up as add_up, cross_fit as cross_fit
+from facealign_jax.cascade.sdm import pairs_at_estimate as pairs_at_estimate
+from facealign_jax.core.backbones import BACKBONES as BACKBONES, Backbone as Backbone
+from facealign_jax.core.batching import (
+    batchwise as batchwise,
+    concatenate as concatenate,
+    per_sample as per_sample,
+    summed as summed,
+)
+from facealign_jax.core.config_keys import Choice as Choice, Number as Number
+from facealign_jax.core.features import FEATURES as FEATURES, Feature as Feature
+from facealign_jax.core.kernels import sample_grids as sample_grids
+from facealign_jax.core.layers import Linear as Linear
+from facealign_jax.core.pytrees import record as record, static as static
+from facealign_jax.learned.loss import LOSSES as LOSSES
+from facealign_jax.model.prediction import METHODS as METHODS
+from facealign_jax.training.stagewise import PAIR_KEYS as PAIR_KEYS, Cascade as Cascade

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from facealign_jax.datasets.faces import AnnotatedFace, read_faces
+from facealign_jax.data.faces import AnnotatedFace, read_faces
 
 CONFIG = flags.DEFINE_string("config", "cfss:smoke", "The config to train.")
 DATA = flags.DEFINE_string("data", None, "The data set to take faces from.", required=True)

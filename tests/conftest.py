@@ -8,8 +8,9 @@ import pytest
 from helpers import PORTRAIT, PORTRAIT_BOX, SHARED, UNOPTIMISED, write_pts
 
 import facealign_jax as fa
-from facealign_jax.cli.main import run, silence_opencv
-from facealign_jax.media.images import read_image
+from facealign_jax.cli.main import run
+from facealign_jax.cli.process import silence_opencv
+from facealign_jax.data.images import read_image
 
 os.environ["XLA_FLAGS"] = UNOPTIMISED
 silence_opencv()  # as `main` does, which the `cli` fixture passes by
@@ -18,12 +19,15 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def isolated(tmp_path_factory):
-    """No test, or program that one starts, touches the user's cache or the network."""
-    cache = tmp_path_factory.mktemp("cache")
+def isolated(pytestconfig):
+    """No test, or program that one starts, touches the user's cache or the network.
+
+    All workers, commands and later runs share one compile cache, which `pytest --cache-clear` empties.
+    """
+    cache = pytestconfig.cache.mkdir("user")
     os.environ.update(XDG_CACHE_HOME=str(cache), HF_ENDPOINT="http://127.0.0.1:1", no_proxy="127.0.0.1")
     jax.config.update("jax_compilation_cache_dir", str(cache / "facealign-jax/compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
 @pytest.fixture(scope="session")

@@ -26,9 +26,16 @@ PORTRAIT_BOX = np.float32([172, 150, 355, 335])
 PORTRAIT_PUPILS = np.float32([[222, 192], [305, 188]])
 
 
-def slow_but(quick, names):
-    """The names as parameters, of which only the `quick` ones run in `make test`."""
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+def slow_but(quick, names, long=()):
+    """The names as parameters. The `quick` ones run in `make test`, and the `long` ones in `make test-long`."""
+    marks = dict.fromkeys(long, pytest.mark.long) | dict.fromkeys(quick, ())
+    return [pytest.param(name, marks=marks.get(name, pytest.mark.slow)) for name in names]
+
+
+def sharing_programs():
+    """The environment in which a Python process uses the tests' compile cache, as the command line does."""
+    cache = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
+    return os.environ | cache | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
 
 
 def write_pts(path, points):
@@ -85,10 +92,10 @@ def start_command(*arguments, devices=2, optimised=False, **environment):
     )
 
 
-def finish(*processes):
+def finish(*processes, timeout=600):
     try:
         for process in processes:
-            _, errors = process.communicate(timeout=600)
+            _, errors = process.communicate(timeout=timeout)
             assert process.returncode == 0, errors
     finally:
         for process in processes:

@@ -14,14 +14,14 @@ import sklearn.metrics
 from helpers import PORTRAIT_BOX, ROOT, SHARED, distance, finish, slow_but, start_command
 
 import facealign_jax as fa
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.datasets.tables import read_table
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.geometry.metrics import point_errors
-from facealign_jax.media.images import read_image
-from facealign_jax.media.pixels import to_grey
-from facealign_jax.model_files import bundled_names
-from facealign_jax.reproduction.face_sets import CANVAS_BOX, face_set
+from facealign_jax.core.geometry.metrics import point_errors
+from facealign_jax.core.geometry.schemes import IBUG_68
+from facealign_jax.data.faces import read_faces
+from facealign_jax.data.images import read_image
+from facealign_jax.data.pixels import to_grey
+from facealign_jax.data.tables import read_table
+from facealign_jax.evaluation.lab import CANVAS_BOX, face_set
+from facealign_jax.model.files import bundled_names
 
 LEARNED = ["learned", "learned_fast"]
 
@@ -52,6 +52,7 @@ def scores(model, folder, boxes, tmp_path, scorer="score.py"):
 
 
 @pytest.mark.parametrize("name", slow_but([*LEARNED, "sdm"], bundled_names()))
+@pytest.mark.long
 def test_the_nme_is_within_a_percent_of_the_documented_one(name, shared, tmp_path):
     figures = scores(name, shared / "300w", "boxes.csv", tmp_path)
     for subset in ("Common", "Challenging", "Full"):
@@ -59,12 +60,35 @@ def test_the_nme_is_within_a_percent_of_the_documented_one(name, shared, tmp_pat
 
 
 @pytest.mark.slow
-def test_cfss_matches_its_paper_and_takes_yunets_boxes(shared, tmp_path):
+def test_the_enhanced_cfss_passes_the_published_figures_and_takes_yunets_boxes(shared, tmp_path):
     theirs, yunet = (
         scores("cfss", shared / "300w", f"{kind}_boxes.csv", tmp_path) for kind in ("cfss", "yunet")
     )
     assert theirs["common"] <= 4.73 and theirs["challenging"] <= 9.98 and theirs["full"] <= 5.76
     assert yunet["full"] == pytest.approx(documented("cfss")["YuNet's boxes"], rel=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("sdm", "SDM"),
+        ("srd", "SRD"),
+        ("osrd", "OSRD"),
+        ("cfss", "CFSS"),
+        ("cfss_practical", "CFSS-Practical"),
+    ],
+)
+def test_a_papers_config_gives_its_documented_figure(name, row, shared, tmp_path):
+    """That is the mean of three seeds, from which one differs by about 1%."""
+    arguments = ("--config", f"{name}:paper", "--data", shared / "300w", "--workdir", tmp_path)
+    finish(start_command("train", *arguments, "--nocheck_labels", optimised=True), timeout=1500)
+    figure = re.search(
+        rf"^\| {row} \|.*\| ([\d.]+)[^|]*\|$", (ROOT / "docs/reproduction.md").read_text(), re.M
+    )[1]
+    found = scores(tmp_path / "model.safetensors", shared / "300w", "cfss_boxes.csv", tmp_path)["full"]
+    print(name, found, figure)
+    assert found == pytest.approx(float(figure), rel=0.025)
 
 
 @pytest.mark.slow
@@ -85,6 +109,7 @@ def test_osrd_beats_srd_under_real_occluders_and_both_use_few_atoms(shared):
 
 
 @pytest.mark.parametrize("name", ["osrd", "learned", "learned_fast"])
+@pytest.mark.long
 def test_occluded_faces(name, shared, tmp_path):
     figures, expected = scores(name, shared / "occluded", "boxes.csv", tmp_path), documented(name)
     assert figures["full"] == pytest.approx(expected["Pasted occluders"], rel=0.01)
@@ -94,6 +119,7 @@ def test_occluded_faces(name, shared, tmp_path):
 
 
 @pytest.mark.parametrize("name", slow_but(LEARNED, [*LEARNED, "osrd"]))
+@pytest.mark.long
 def test_profiles_real_occlusion_and_pose_are_as_documented_and_as_evaluate_says(name, shared, tmp_path):
     folder = shared / "aflw2000/test"
     theirs, ours = scores(name, folder, "boxes.csv", tmp_path, "score_wild.py"), fa.evaluate(name, folder)
@@ -141,6 +167,7 @@ def test_a_smoke_config_learns(name, shared, tmp_path):
     assert scores(tmp_path / "model.safetensors", shared / "300w", "boxes.csv", tmp_path)["full"] < 18
 
 
+@pytest.mark.long
 def test_the_default_models_confidence_can_be_trusted(shared):
     faces = read_faces(shared / "300w", "test")
     results = fa.align_many([face.still.path for face in faces], boxes=[[face.box] for face in faces])

@@ -13,7 +13,8 @@ from helpers import distance
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.methods.samples import sample_key
+from facealign_jax.cascade.samples import sample_key
+from facealign_jax.solvers.signals import Standardised
 
 KEY, L1 = jax.random.key(0), 0.1
 LANDMARKS, BLOCK = 8, 5
@@ -162,8 +163,57 @@ class TestSrd:
         assert errors[0] < errors[1] and np.isfinite(slopes).all()
 
     def test_matrices_that_dont_pair_up_are_refused(self):
-        with pytest.raises(AssertionError, match="different shape prefixes"):
+        with pytest.raises(fa.InputError, match="a row for each sample"):
             fa.srd.four_steps(KEY, np.ones((5, 4)), np.ones((6, 4)))
+
+    def test_matrices_in_the_papers_column_layout_are_told_so(self):
+        (s, a), atoms = planted(30)
+        b, z = occlude(a)
+        for call in (
+            lambda: fa.srd.four_steps(KEY, s.T, a.T),
+            lambda: fa.srd.two_steps(KEY, s.T, a.T),
+            lambda: fa.srd.seven_steps(KEY, s.T, a.T, b.T, z.T, PATTERNS.T),
+            lambda: fa.srd.seven_steps(KEY, s, a, b.T, z, PATTERNS),
+            lambda: fa.srd.seven_steps(KEY, s, a, b, z, PATTERNS[:3].T),
+            lambda: fa.srd.regress(fa.srd.RelationalDictionary(*atoms), a.T),
+            lambda: fa.srd.regress(fa.srd.RelationalDictionary(*(each.T for each in atoms)), a),
+            lambda: fa.srd.regress(fa.load("srd").aligner.stages[0].dictionary, a.T),
+        ):
+            with pytest.raises(fa.InputError, match="column layout"):
+                call()
+
+    @pytest.mark.parametrize("name", ["four_steps", "seven_steps"])
+    def test_each_rounds_objective_and_sparsity_match_numpy(self, name):
+        (s, a), _ = planted(120)
+        b, z = occlude(a) if name == "seven_steps" else (None, a)
+        rows, weights = (s, a) if b is None else (s, a, b, z, PATTERNS), np.linspace(0, 2, 120, dtype="f4")
+        steps = functools.partial(getattr(fa.srd, name), KEY, *rows, atoms=6, l1=L1, weights=weights)
+        learnt, (objectives, sparsities) = steps(rounds=2, options=CONVERGED, statistics=True)
+        codes = code(np.float64(learnt.coding_atoms), z)
+        misfits = np.c_[s - codes[:, :6] @ learnt.shape_atoms, z - codes @ learnt.coding_atoms]
+        by_sample = (misfits**2).sum(1) + L1 * np.abs(codes).sum(1), np.mean(codes == 0, axis=1)
+        assert_allclose([objectives[1], sparsities[1]], np.average(by_sample, 1, weights), rtol=5e-3)
+        assert objectives.shape == (2,) and objectives[0] > 0 and objectives[0] != objectives[1]
+
+    def test_whitened_rows_of_a_known_mean_square_give_the_objective_of_plain_ones(self):
+        (s, a), _ = planted(120)
+        whitening = np.triu(np.random.default_rng(0).normal(1, 0.1, (40, 40))).astype("f4") / 9
+        plain = (a - a.mean(0)) @ whitening
+        lazy = Standardised(a, a.mean(0), whitening, float((plain**2).sum(1).mean()))
+        ours, expected = (
+            fa.srd.four_steps(KEY, s, rows, 6, rounds=1, statistics=True)[1] for rows in (lazy, plain)
+        )
+        chex.assert_trees_all_close(ours, expected, rtol=0.01)
+
+    def test_no_key_is_used_twice(self):
+        (s, a), _ = planted(30)
+        with jax.debug_key_reuse(True):
+            for steps, more in (("four", ()), ("two", ()), ("seven", (*occlude(a), PATTERNS))):
+                learn = functools.partial(getattr(fa.srd, f"{steps}_steps"), atoms=4)
+                assert jax.jit(learn)(jax.random.key(0), s, a, *more).shape_atoms.shape == (4, 16)
+            fa.srd.four_steps(key := jax.random.key(0), s, a, 4)
+            with pytest.raises(jax.errors.KeyReuseError):
+                fa.srd.four_steps(key, s, a, 4)
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ from ml_collections import ConfigDict
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
-from facealign_jax.datasets.dataset import gather_faces
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.training.balance import count_copies, draw_weights, occlusion_sets
-from facealign_jax.training.borders import cut_by_frame, sample_trimmed
+from facealign_jax.core.geometry.schemes import IBUG_68
+from facealign_jax.data.faces import gather_faces
+from facealign_jax.training.augment import cut_by_frame, sample_trimmed
+from facealign_jax.training.sampling import count_copies, draw_weights, occlusion_sets
 
 Y, X = np.mgrid[:176, :176].astype("f4")
 
@@ -64,5 +64,5 @@ def test_an_occlusion_set_has_its_own_copies_and_leaves_the_others_as_they_were(
     data = ConfigDict({"balance": 1.0, "copies": 8, "occlusion_set_copies": 1})
     alone = count_copies(shapes[:20], later[:20], data)
     assert count_copies(shapes, later, data).tolist() == [*alone, *[1] * 10] and round(alone.mean()) == 8
-    del data.occlusion_set_copies
+    data.occlusion_set_copies = 0
     assert count_copies(shapes, later, data)[later].min() > 1

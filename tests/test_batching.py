@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
-from facealign_jax.batching.columns import Store, batchwise, concatenate, per_sample
-from facealign_jax.batching.devices import into_batches, shard
+from facealign_jax.core.batching import Store, batchwise, concatenate, into_batches, per_sample, shard
 
 X, Y = np.random.default_rng(0).normal(size=(2, 37, 6)).astype("f4") / 2
 

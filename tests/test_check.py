@@ -5,7 +5,7 @@ import re
 import pytest
 
 from facealign_jax.cli import check
-from facealign_jax.model_files import bundled_names
+from facealign_jax.model.files import bundled_names
 
 
 @pytest.mark.parametrize(
@@ -15,12 +15,14 @@ from facealign_jax.model_files import bundled_names
         pytest.param([], len(bundled_names()) + 6, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.long
 def test_the_models_and_methods_pass(flags, count, cli):
     status, out, err = cli("check", *flags)
     assert (status, err) == (0, []), out
     assert len(re.findall(r"\d  ok$", out, re.MULTILINE)) == count
 
 
+@pytest.mark.long
 def test_a_mismatch_and_a_failed_run_are_reported(cli, monkeypatch):
     on_cpu = check.predict_on_cpu
     monkeypatch.setattr(

@@ -8,7 +8,7 @@ import pytest
 from helpers import PORTRAIT, PORTRAIT_PUPILS, PREDICT, ROOT, distance, pupils, rows, start_command
 from PIL import Image
 
-from facealign_jax.datasets.faces import read_faces
+from facealign_jax.data.faces import read_faces
 
 
 def test_a_default_install_finds_faces_offline(tmp_path, monkeypatch):
@@ -152,6 +152,7 @@ def test_help_describes_the_flags(command, flag, cli):
     assert status == 0 and f"{flag}:" in out
 
 
+@pytest.mark.long
 def test_evaluate_agrees_with_the_independent_scorer(cli, shared, tmp_path):
     data = shared / "occluded"
     status, table, _ = cli("evaluate", "--model", "sdm", "--data", data, "--report", tmp_path)

@@ -17,8 +17,8 @@ from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, enable_x64, pupils,
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
-from facealign_jax.methods.model import METHODS
-from facealign_jax.model_files import bundled_names
+from facealign_jax.model.files import bundled_names
+from facealign_jax.model.prediction import METHODS
 
 predict, refine = jax.jit(fa.predict), jax.jit(fa.refine)
 BOX = PORTRAIT_BOX / 2 - 0.25
@@ -27,7 +27,7 @@ PUPILS = PORTRAIT_PUPILS / 2 - 0.25
 
 @pytest.fixture(
     scope="module",
-    params=slow_but(METHODS, bundled_names()),
+    params=slow_but(["learned", "sdm"], bundled_names(), long=METHODS),
 )
 def model(request):
     return fa.load(request.param)
@@ -119,6 +119,7 @@ def test_batches_and_a_bad_row_spoils_no_other(model, image, out, transform):
 
 @pytest.mark.parametrize("how", ["shard_map", "explicit"])
 @pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
+@pytest.mark.long
 def test_takes_a_sharded_batch(model, image, out, how):
     mesh, function = (
         jax.make_mesh((2,), ("faces",), (jax.sharding.AxisType.Explicit,)),
@@ -140,6 +141,7 @@ def gradients(model, image, box):
 
 
 @pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
+@pytest.mark.long
 def test_gradients_reach_the_image_and_the_model(model, image):
     of_model, of_image = gradients(model, image, BOX)
     assert np.abs(of_image).max() > 0 and optax.tree.norm(of_model) > 0
@@ -149,6 +151,7 @@ def test_gradients_reach_the_image_and_the_model(model, image):
 
 
 @pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
+@pytest.mark.long
 def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
     noise = np.random.default_rng(0).normal(size=image.shape).astype("f4")
     flat = [0 * image, 0 * image + 128, 128 + 0.01 * noise, 128 + noise, 128 + 5 * noise]
@@ -157,6 +160,7 @@ def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
     assert max(others) <= 100 * on_face
 
 
+@pytest.mark.long
 def test_the_gradient_on_a_face_is_the_true_one(image):
     model, direction = fa.load("sdm"), cv2.GaussianBlur(image - np.roll(image, 2, 1), (0, 0), 2)
     ahead, behind = (predict(model, image + step * direction, BOX) for step in (0.005, -0.005))
@@ -283,12 +287,13 @@ fa.srd.four_steps, fa.cfss.search, fa.solvers.lasso, fa.extend.FEATURES, fa.save
 def test_the_shapes_in_the_annotations_are_true():
     program = """
 import jax, jaxtyping, numpy as np
-rooms = [f"facealign_jax.{room}" for room in ("geometry", "solvers", "features", "kernels", "layers")]
-with jaxtyping.install_import_hook([*rooms, "facealign_jax.methods.srd.algorithms"], "beartype.beartype"):
+rooms = [f"facealign_jax.{room}" for room in ("core.geometry", "solvers", "core.features", "core.backbones")]
+rooms += ["facealign_jax.core.kernels", "facealign_jax.core.layers"]
+with jaxtyping.install_import_hook([*rooms, "facealign_jax.srd.algorithms"], "beartype.beartype"):
     import facealign_jax as fa
-    from facealign_jax.model_files import bundled_names
+    from facealign_jax.model.files import bundled_names
 # A file's arrays are NumPy's until their first use, and the annotations are those of JAX's.
-from facealign_jax import model_files
+from facealign_jax.model import files as model_files
 read = model_files.read_flat
 placed = lambda value: jax.device_put(value) if hasattr(value, "shape") else value
 model_files.read_flat = lambda path: {name: placed(value) for name, value in read(path).items()}

@@ -8,16 +8,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from facealign_jax import Dataset, InputError, load
-from facealign_jax.datasets import crop_cache
-from facealign_jax.datasets.backgrounds import Background, find_backgrounds, pick_background
-from facealign_jax.datasets.dataset import gather_faces
-from facealign_jax.datasets.faces import read_faces, split_by_photo
-from facealign_jax.datasets.missing import fill_missing
-from facealign_jax.datasets.readers.pts import read_pts
-from facealign_jax.geometry.head_pose import rotation_matrix
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.media.stills import Still
-from facealign_jax.media.windows import box_size
+from facealign_jax.core.geometry.boxes import box_size
+from facealign_jax.core.geometry.head_pose import rotation_matrix
+from facealign_jax.core.geometry.missing import fill_missing
+from facealign_jax.core.geometry.schemes import IBUG_68
+from facealign_jax.data.faces import gather_faces, read_faces
+from facealign_jax.data.stills import Still
+from facealign_jax.data.text_formats import read_pts
+from facealign_jax.training import crop_cache
+from facealign_jax.training.corpus import split_by_photo
+from facealign_jax.training.crop_cache import Background, find_backgrounds, pick_background
 
 PTS = "version: 1\nn_points: 3\n{\n1 1\n11.5 1\n1 21\n}\n"
 
@@ -57,6 +57,7 @@ def test_reads_300w_as_ibug_distributes_it(shared):
         assert np.abs(face.box[:2] - face.points.min(0)).max() < 0.15 * box_size(face.box)
 
 
+@pytest.mark.long
 def test_validation_shares_no_photo_with_training(shared):
     faces = read_faces(shared / "300w", "train")
     training, validation = split_by_photo(faces, 0.1)

@@ -13,8 +13,8 @@ import pytest
 from helpers import ROOT, SHARED, distance, finish, rows, start_command
 from PIL import Image
 
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.training.detector.run import _split, gather_sources
+from facealign_jax.data.faces import read_faces
+from facealign_jax.training.recipes.detector import _split, gather_detector_data
 
 
 @pytest.fixture(params=["default", pytest.param("yunet", marks=pytest.mark.slow)])
@@ -63,6 +63,7 @@ def percent_found(faces, found):
     return 100 * np.mean([row_on(face.points, found[face.still.path]) is not None for face in faces])
 
 
+@pytest.mark.long
 def test_news_photos(predict, check, shared, tmp_path):
     predict(shared / "fddb/test")
     scorer = [sys.executable, SHARED.parent / "score_wild.py", tmp_path / "faces.jsonl", shared / "fddb/test"]
@@ -73,7 +74,9 @@ def test_news_photos(predict, check, shared, tmp_path):
 
 @pytest.mark.slow
 def test_photos_without_faces(predict, check, shared):
-    sets = gather_sources(shared / "fddb/train", [shared / "no_faces", shared / "backgrounds"], None).photos
+    sets = gather_detector_data(
+        shared / "fddb/train", [shared / "no_faces", shared / "backgrounds"], None
+    ).photos
     _, held_out = _split([photo.still.path for photos in sets for photo in photos], 0.1)
     paths = [path for path in held_out if "no_faces" in path.parts]
     assert len(paths) == 56

@@ -11,11 +11,18 @@ from helpers import PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
-from facealign_jax.methods.detector.evidence import are_faces
-from facealign_jax.methods.detector.networks import CELL_PX, LARGEST_PX, upright_crop
-from facealign_jax.methods.detector.pyramid import Pyramid
-from facealign_jax.methods.detector.regions import moved, offset_between, on_same_face, region_of
-from facealign_jax.photos import tiles
+from facealign_jax.core.geometry.boxes import on_same_face
+from facealign_jax.detector.networks import (
+    CELL_PX,
+    LARGEST_PX,
+    moved,
+    offset_between,
+    region_of,
+    upright_crop,
+)
+from facealign_jax.detector.pyramid import ImagePyramid
+from facealign_jax.photos import detectors
+from facealign_jax.photos.detectors import load_detector
 
 find = jax.jit(fa.detect_and_predict, static_argnums=3)
 PUPILS = PORTRAIT_PUPILS / 2 - 0.25
@@ -52,7 +59,7 @@ def test_a_box_inside_another_is_the_same_face_and_a_neighbour_is_not():
 
 @pytest.mark.parametrize("shape", [(1, 1), (27, 27), (480, 640), (801, 33), (33, 801), (799, 451)])
 def test_the_pyramids_levels_lie_apart_and_lead_back_to_the_image(shape):
-    pyramid = Pyramid.of(*shape)
+    pyramid = ImagePyramid.of(*shape)
     covered = np.zeros(pyramid.shape, int)
     for level in pyramid.levels:
         covered[level.slices()] += 1
@@ -67,18 +74,18 @@ def test_the_pyramids_levels_lie_apart_and_lead_back_to_the_image(shape):
 
 def test_the_tiles_answer_for_each_cell_once():
     for length in range(16, 1300, 16):
-        cells = [np.r_[own] + start // CELL_PX for start, own in tiles._tiling(length, 256)]
+        cells = [np.r_[own] + start // CELL_PX for start, own in detectors._tiling(length, 256)]
         assert_array_equal(np.concatenate(cells), np.arange(length // CELL_PX))
 
 
 def test_the_hosts_crop_is_the_pure_one(scene):
     for region in np.float32([[130, 110, 40, 0.7], [8, 200, 25, -2.5], [250, 5, 14, 3]]):
-        assert np.abs(upright_crop(scene, region) - tiles._upright_crop(scene, region)).mean() < 0.6
+        assert np.abs(upright_crop(scene, region) - detectors._upright_crop(scene, region)).mean() < 0.6
 
 
 def test_a_doubtful_face_needs_confidence_or_company_and_a_clear_one_neither(models):
     def kept(model, *faces):
-        return are_faces(model, *np.array(faces).T).tolist()
+        return load_detector().are_faces(model, *np.array(faces).T).tolist()
 
     doubtful, aligned, clear = (0.6, 0.02), (0.6, 0.9), (0.9999, 0)
     assert [kept(models[0], face) for face in (doubtful, aligned, clear)] == [[False], [True], [True]]

@@ -8,10 +8,9 @@ import pytest
 from helpers import PORTRAIT_BOX, final_error, finish, start_command
 
 import facealign_jax as fa
-from facealign_jax.datasets.boxed_photos import read_boxed_photos
-from facealign_jax.methods.detector.networks import CROP_PX, upright_crop
-from facealign_jax.training.detector.pictures import Picture, Pictures
-from facealign_jax.training.detector.scenes import Scenes
+from facealign_jax.detector.networks import CROP_PX, upright_crop
+from facealign_jax.training.pictures import Picture, Pictures, read_boxed_photos
+from facealign_jax.training.scenes import Scenes
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,10 @@ import nbclient
 import nbformat
 import pytest
 from cartoons import cartoons, write_cartoons
-from helpers import PORTRAIT, ROOT, distance, rows, write_video
+from facealign_jax.configs import named_configs
+from helpers import PORTRAIT, ROOT, distance, rows, sharing_programs, write_video
 
-from facealign_jax.training.config_files import load_config, named_configs
+from facealign_jax.training.config_files import load_config
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -20,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=[] if "align" in path.stem else [pytest.mark.slow])
+        pytest.param(path, id=path.stem, marks=pytest.mark.long if "align" in path.stem else pytest.mark.slow)
         for path in sorted(ROOT.glob("notebooks/*.ipynb"))
     ],
 )
@@ -38,12 +39,14 @@ def test_a_notebook_is_stored_clean_and_runs(path, tmp_path):
     [page for page in PAGES if "```python" in page.read_text() and page.stem != "export"],
     ids=lambda page: page.stem,
 )
+@pytest.mark.long
 def test_a_pages_examples_run_in_order(page, scene, tmp_path):
     """The examples for ONNX Runtime are run in test_export.py."""
     shutil.copy(PORTRAIT, tmp_path / "photo.jpg")
     write_video(tmp_path / "clip.mp4", [scene] * 2)
     program = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, env=sharing_programs(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
@@ -106,6 +109,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 
 
 @pytest.mark.parametrize("kind", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_a_pool_of_workers_aligns(kind, tmp_path):
     spawned = re.search(r"```py\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
     (tmp_path / "pool.py").write_text(FORKED if kind == "fork" else spawned)

@@ -45,6 +45,7 @@ def pictures(portrait, size):
         ),
     ],
 )
+@pytest.mark.long
 def test_onnx_runtime_agrees_with_predict(name, size, runtime, portrait, toy_faces, tmp_path, capfd):
     if name == "transfer":
         fa.train(data=toy_faces, workdir=tmp_path, init="default", cross_validation=0)
@@ -81,7 +82,7 @@ def test_onnx_runtime_agrees_with_detect(runtime, portrait, tmp_path):
 
 SPOILED = """
 import sys, onnx
-from facealign_jax import onnx_export
+from facealign_jax.model import onnx as onnx_export
 from facealign_jax.cli.main import main
 
 def spoil(runtime, graph):

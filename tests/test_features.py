@@ -7,11 +7,9 @@ import pytest
 import scipy.ndimage
 from numpy.testing import assert_allclose
 
-from facealign_jax.features import FEATURES, LEARNED_FEATURE
-from facealign_jax.features.extractor import FeatureExtractor
-from facealign_jax.features.feature import orientation_histograms
-from facealign_jax.geometry.similarity import similarity
-from facealign_jax.layers import Linear, convolve
+from facealign_jax.core.features import FEATURES, LEARNED_FEATURE, FeatureExtractor, orientation_histograms
+from facealign_jax.core.geometry.similarity import similarity
+from facealign_jax.core.layers import Linear, convolve
 
 
 def texture(seed=0, side=176):

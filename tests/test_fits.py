@@ -1,8 +1,10 @@
 """A tiny fit of every method and of each paper's config, and the files and workdirs of earlier formats."""
 
 import contextlib
+import copy
 import functools
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -17,14 +19,16 @@ from helpers import ROOT, distance, enable_x64, final_error, slow_but
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.batching.columns import summed
-from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.methods import confidence
-from facealign_jax.methods.learned import calibration
-from facealign_jax.methods.model import METHODS
-from facealign_jax.platforms import as_accelerator
-from facealign_jax.training import descent, fitting, programs
+from facealign_jax.core.batching import summed
+from facealign_jax.core.geometry.schemes import Scheme
+from facealign_jax.core.platforms import as_accelerator
+from facealign_jax.learned import calibration
+from facealign_jax.model.prediction import METHODS
+from facealign_jax.training import descent
+from facealign_jax.training.config_files import check_config
 from facealign_jax.training.corpus import Corpus
+from facealign_jax.training.recipes import base, landmarks, recipe_for
+from facealign_jax.training.workdir import claim
 
 BUILT_IN = ("sdm", "srd", "osrd", "cfss", "learned")
 (IMAGE,), (POINTS,), (BOX,) = cartoons(1, seed=1)
@@ -61,6 +65,9 @@ def test_a_method_fits_with_folds_or_polish_and_saves_whole(method, folder, tmp_
     chex.assert_trees_all_close(train_once(get_config(method), folder, tmp_path), model)
     assert "stage_2: resumed" in (tmp_path / "train.log").read_text()
     if method.endswith("srd"):
+        assert re.search(
+            r"stage 2, round 1: objective \d\.\d+, sparsity \d", (tmp_path / "train.log").read_text()
+        )
         stage = model.aligner.stages[0]
         # An appearance atom has its own code as its strongest.
         codes = stage.coder(stage.appearance_atoms(np.eye(16, dtype="f4")))
@@ -80,12 +87,14 @@ def test_a_papers_config_fits(name, faces, tmp_path):
         assert [last.encoder_of(index).extractor.face_px for index in range(3)] == [72, 86, 104]
 
 
+@pytest.mark.long
 def test_joint_learning_weighs_shape_and_appearance_alike_whatever_the_displacements_norm(faces):
     config = get_config("srd")
     config.learning, config.stages.displacement_norm = "joint", (30.0,)
     assert error(train_once(config, faces)) < 6
 
 
+@pytest.mark.long
 def test_osrd_learns_occluders_from_a_second_set_but_not_its_labelling_style(faces):
     images, points, boxes = cartoons(150, seed=2)
     covered = np.arange(150) % 2 == 1
@@ -112,6 +121,7 @@ def test_a_users_model_of_format_1_predicts_as_it_did(method, format_1):
 
 
 @pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.long
 def test_an_interrupted_workdir_of_format_1_resumes(method, folder, format_1):
     workdir = format_1 / method
     released, released_error = (
@@ -129,6 +139,7 @@ def test_an_interrupted_workdir_of_format_1_resumes(method, folder, format_1):
         chex.assert_trees_all_close(model.aligner.stages[0], released.aligner.stages[0])
 
 
+@pytest.mark.long
 def test_a_model_of_format_2_predicts_as_it_did_and_its_workdir_resumes_without_cocos_flags(tmp_path):
     zipfile.ZipFile(ROOT / "tests/data/format_2.zip").extractall(tmp_path)
     workdir, listing = tmp_path / "learned", write_coco(write_cartoons(tmp_path / "faces"))
@@ -143,6 +154,7 @@ def test_a_model_of_format_2_predicts_as_it_did_and_its_workdir_resumes_without_
     chex.assert_trees_all_equal(resumed.aligner.stages[0].steps, released.aligner.stages[0].steps)
 
 
+@pytest.mark.long
 def test_a_model_of_format_5_predicts_as_it_did_and_its_workdir_resumes_with_labelmes_points_unshifted(
     tmp_path,
 ):
@@ -158,6 +170,46 @@ def test_a_model_of_format_5_predicts_as_it_did_and_its_workdir_resumes_with_lab
     assert_allclose(fa.predict(resumed, IMAGE, BOX).points, expected["points"], atol=0.2)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("version", "method"), [(3, "sdm"), (3, "learned"), (4, "cfss"), (4, "osrd")])
+def test_a_model_of_format_3_or_4_predicts_as_it_did_and_its_workdir_resumes(version, method, tmp_path):
+    """Releases 0.4.0 (b80dff2) and 0.6.0 (113a877) wrote them."""
+    zipfile.ZipFile(ROOT / f"tests/data/format_{version}.zip").extractall(tmp_path)
+    workdir, listing = tmp_path / method, write_coco(write_cartoons(tmp_path / "faces"))
+    released, released_error = fa.load(workdir / "model.safetensors"), final_error(workdir)
+    found = fa.predict(released, IMAGE, BOX, jax.random.key(0))
+    for name, values in json.loads((workdir / "prediction.json").read_text()).items():
+        assert values is None or np.abs(np.asarray(getattr(found, name)) - values).max() < 0.01
+    for path in ("model", "checkpoints/stage_2", "checkpoints/verifier"):
+        (workdir / f"{path}.safetensors").unlink(missing_ok=True)
+    resumed = fa.train(workdir / "config.json", listing, workdir)
+    log = (workdir / "train.log").read_text()
+    # Those releases neither cross-validated nor looked for mirror pairs.
+    assert "stage_1: resumed" in log and "32 training and 8 validation" in log and not resumed.scheme.mirror
+    # OSRD draws other first atoms now, and a descent grows differences in rounding.
+    assert final_error(workdir) == pytest.approx(
+        released_error, rel=0.03 if method in ("sdm", "cfss") else 0.15
+    )
+    if method != "learned":
+        chex.assert_trees_all_close(resumed.aligner.stages[0], released.aligner.stages[0])
+
+
+def test_a_config_that_leaves_options_out_is_the_same_run_as_one_that_turns_them_off(tmp_path):
+    stated = fa.load_config("sdm:smoke")
+    short = copy.deepcopy(stated).unlock()
+    del short.stages.rank, short.augment.cuts, short.confidence.described
+    assert check_config(short) == stated != short
+    for config in (short, stated):
+        with claim(tmp_path, config, {}):
+            pass
+    with (
+        pytest.raises(fa.InputError, match=r"augment\.cuts was 0\.0 and is now 0\.5"),
+        claim(tmp_path, fa.load_config("sdm:smoke", {"augment.cuts": 0.5}), {}),
+    ):
+        pass
+
+
+@pytest.mark.long
 def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder, format_1):
     more = shutil.copytree(folder, format_1 / "faces")
     shutil.copy(more / "0.bmp", more / "40.bmp")
@@ -173,6 +225,7 @@ def test_a_workdir_of_format_1_still_leaves_out_faces_with_missing_points(folder
 
 
 @pytest.mark.parametrize("method", slow_but(["sdm"], ["sdm", "osrd"]))
+@pytest.mark.long
 def test_samples_on_the_devices_and_on_disk_give_the_same_model(method, faces):
     resident, streamed = (
         train_once(get_config(method), faces, device_memory=megabytes) for megabytes in (1000, 0)
@@ -194,6 +247,7 @@ def test_training_runs_the_public_functions(method, function, faces):
     assert public.__code__ in called
 
 
+@pytest.mark.long
 def test_several_sets_with_missing_and_covered_points_mix(folder, tmp_path, monkeypatch):
     images, points, boxes = cartoons(60, seed=2)
     gaps = points.copy()
@@ -221,6 +275,7 @@ def test_data_that_cant_be_used_claims_no_workdir(count, cause, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.long
 def test_without_a_workdir_nothing_is_left_on_disk_and_64_bit_mode_does_no_harm(faces, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
@@ -258,6 +313,7 @@ def test_the_learned_state_never_leaves_the_devices(hardware, shapes, faces, mon
 
 
 @pytest.mark.parametrize("method", slow_but(["sdm", "cfss"], BUILT_IN))
+@pytest.mark.long
 def test_every_method_learns_from_faces_that_all_lack_a_point(method, tmp_path):
     images, points, boxes = cartoons(40)
     points[np.arange(40), np.arange(40) % 6] = np.nan
@@ -269,6 +325,7 @@ def test_every_method_learns_from_faces_that_all_lack_a_point(method, tmp_path):
 @pytest.mark.parametrize(
     "method", ["sdm", *(pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN[1:])]
 )
+@pytest.mark.long
 def test_few_faces_are_cross_validated_and_then_all_trained_on(method, faces, tmp_path):
     model = fa.train(get_config(method), faces, tmp_path)
     log, folds = (
@@ -283,22 +340,21 @@ def test_few_faces_are_cross_validated_and_then_all_trained_on(method, faces, tm
 
 
 @pytest.mark.parametrize("method", ["sdm", pytest.param("learned", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_after_cross_validation_the_confidence_is_that_of_faces_that_were_held_out(method, monkeypatch):
     images, points, boxes = cartoons(12)
-    module, calibrated_on = confidence if method == "sdm" else calibration, []
+    module, calibrated_on = landmarks if method == "sdm" else calibration, []
     calibrate, total = module.calibrate, summed(lambda scored: (scored.weight.sum(), scored.evidence.sum()))
     monkeypatch.setattr(
         module, "calibrate", lambda layer, scored: calibrated_on.append(scored) or calibrate(layer, scored)
     )
-    held_out, fit = [], fitting._try_fold
-    monkeypatch.setattr(
-        fitting, "_try_fold", lambda *arguments: held_out.append(fit(*arguments)) or held_out[-1]
-    )
-    config = get_config(method).unlock()
+    config, fits = get_config(method).unlock(), []
+    fit_once = recipe_for(config).fit_once
+    monkeypatch.setattr(recipe_for(config), "fit_once", lambda fit: fits.append(fit_once(fit)) or fits[-1])
     if method == "learned":
         del config.polish
     fa.train(config, fa.Dataset(images, points, boxes))
-    by_fold = [total(scores.verifier or scores.heads[1]) for _, scores in held_out]
+    by_fold = [total(scored["verifier" if method == "sdm" else "confidence"]) for _, scored in fits[:-1]]
     assert len(by_fold) == 3
     assert_allclose(total(calibrated_on[-1]), np.sum(by_fold, axis=0), rtol=1e-3)
 
@@ -306,7 +362,7 @@ def test_after_cross_validation_the_confidence_is_that_of_faces_that_were_held_o
 def test_each_photo_is_held_out_once_and_whole():
     images, points, boxes = cartoons(7)
     faces = fa.Dataset([*images, *images], [*points, *points + 1], [*boxes, *boxes]).faces
-    whole, folds = Corpus(faces, Scheme(6), [], None, [], folds=3).divide(get_config("sdm"))
+    whole, folds = Corpus(faces, Scheme(6), [], None, [], trials=3).divide(get_config("sdm"))
     assert len(whole.training) == 14
     assert sorted(face.where for fold in folds for face in fold.validation) == sorted(f.where for f in faces)
     for training, validation, _ in folds:
@@ -314,11 +370,12 @@ def test_each_photo_is_held_out_once_and_whole():
         assert not {face.photo for face in training} & {face.photo for face in validation}
 
 
+@pytest.mark.long
 def test_a_fit_releases_the_programs_that_have_piled_up_and_leaves_a_few_alone(faces, monkeypatch):
     traces = []
     users = jax.jit(lambda x: traces.append(x) or x + 1)
     for most, expected in ((10**6, 1), (0, 2)):
-        monkeypatch.setattr(programs, "_MOST_PROGRAMS", most)
+        monkeypatch.setattr(base, "_MOST_PROGRAMS", most)
         users(1)
         train_once(get_config("sdm"), faces)
         assert users(1) == 2 and len(traces) == expected

@@ -7,12 +7,10 @@ import scipy.spatial
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.geometry import metrics
-from facealign_jax.geometry.crops import area_crop, average_pool, binomial_blur, warp
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.geometry.procrustes import generalised_procrustes
-from facealign_jax.geometry.schemes import Scheme, part_masks
-from facealign_jax.geometry.similarity import fit_similarity, similarity
+from facealign_jax.core.geometry import metrics
+from facealign_jax.core.geometry.crops import area_crop, average_pool, binomial_blur, warp
+from facealign_jax.core.geometry.schemes import IBUG_68, Scheme, part_masks
+from facealign_jax.core.geometry.similarity import fit_similarity, generalised_procrustes, similarity
 
 
 @pytest.mark.parametrize("seed", range(3))

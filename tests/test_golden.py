@@ -9,7 +9,7 @@ from helpers import PORTRAIT_BOX, ROOT
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.model_files import bundled_names
+from facealign_jax.model.files import bundled_names
 
 GOLDEN = json.loads((ROOT / "tests/data/golden.json").read_text())
 

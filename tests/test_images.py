@@ -17,11 +17,10 @@ from PIL import ExifTags, Image, ImageCms
 
 import facealign_jax as fa
 from facealign_jax import InputError
-from facealign_jax.datasets.readers.pts import read_pts
-from facealign_jax.media import images
-from facealign_jax.media.pixels import to_grey
-from facealign_jax.media.stills import as_image
-from facealign_jax.media.windows import cut_window
+from facealign_jax.data import images
+from facealign_jax.data.pixels import cut_window, to_grey
+from facealign_jax.data.stills import as_image
+from facealign_jax.data.text_formats import read_pts
 
 
 def in_every_form(path):
@@ -228,7 +227,7 @@ def test_reading_in_strips_changes_no_pixel(mode, scene, monkeypatch):
     values = np.dstack([scene, scene[::-1, :, 0]])
     picture = Image.fromarray(scene[..., 0] * np.uint16(9) if mode == "I;16" else values).convert(mode)
     whole = as_image(picture)
-    monkeypatch.setattr("facealign_jax.media.pixels._STRIP_PIXELS", 7000)
+    monkeypatch.setattr("facealign_jax.data.pixels._STRIP_PIXELS", 7000)
     assert_array_equal(as_image(picture), whole)
 
 

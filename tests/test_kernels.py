@@ -9,8 +9,8 @@ import pytest
 import scipy.ndimage
 from numpy.testing import assert_allclose
 
-from facealign_jax import kernels
-from facealign_jax.platforms import as_accelerator
+from facealign_jax.core import kernels
+from facealign_jax.core.platforms import as_accelerator
 
 RNG = np.random.default_rng(0)
 MAP = RNG.random((20, 20, 3)).astype("f4")

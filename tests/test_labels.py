@@ -11,16 +11,13 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import facealign_jax as fa
-from facealign_jax.datasets.copies import kept_apart
-from facealign_jax.datasets.dataset import gather_faces, gather_validation
-from facealign_jax.datasets.faces import read_faces, shuffled_photos
-from facealign_jax.datasets.scheme_files import choose_scheme
-from facealign_jax.geometry.box_maps import BoxMap
+from facealign_jax.core.geometry.boxes import BoxMap
+from facealign_jax.data.faces import gather_faces, gather_validation, read_faces
+from facealign_jax.data.sidecars import choose_scheme
 from facealign_jax.training.box_kinds import choose_box_kind, detections
-from facealign_jax.training.label_checks import faces_to_leave_out, find_faults
-from facealign_jax.training.placement import named_after, place_labels
-from facealign_jax.training.run import _wrongly_labelled
-from facealign_jax.training.sightings import sight
+from facealign_jax.training.corpus import kept_apart, shuffled_photos
+from facealign_jax.training.label_checks import faces_to_leave_out, find_faults, wrongly_labelled
+from facealign_jax.training.sightings import named_after, place_labels, sight
 
 FIVE, MIRROR = [36, 45, 30, 48, 54], [1, 0, 2, 4, 3]
 NAMES = ["left_eye", "right_eye", "nose", "left_mouth", "right_mouth"]
@@ -105,7 +102,7 @@ def test_a_single_slip_is_left_out_and_labels_of_something_else_stop_only_a_tran
 
 def test_slips_in_the_sample_have_all_the_faces_checked(sightings):
     own = relabelled(sightings, lambda i, points: points[MIRROR] if i in (3, 17) else points)
-    wrong = _wrongly_labelled(fa.load(), [each.face for each in own], own[:10], is_strict=False)
+    wrong = wrongly_labelled(fa.load(), [each.face for each in own], own[:10], is_strict=False)
     assert wrong == {id(own[3].face), id(own[17].face)}
 
 
@@ -286,6 +283,7 @@ def test_boxes_of_another_kind_give_a_map_from_the_detectors(growth, mapped, who
 @pytest.mark.parametrize(
     "margin", [None, pytest.param(8, marks=pytest.mark.slow), pytest.param(70, marks=pytest.mark.slow)]
 )
+@pytest.mark.long
 def test_a_model_of_five_inner_points_works_in_the_detectors_boxes(
     margin, faces, portrait, portrait_points, tmp_path
 ):
@@ -305,6 +303,7 @@ def test_a_model_of_five_inner_points_works_in_the_detectors_boxes(
     ("name", "cause"),
     [("wrong_frame.csv", "y runs upward"), ("sides_swapped.csv", "left and right are exchanged")],
 )
+@pytest.mark.long
 def test_the_labels_that_went_wrong_are_refused(name, cause, shared):
     with pytest.raises(fa.InputError, match=cause):
         fa.train(data=shared / "hard_inputs/labels" / name, init="default")

@@ -13,7 +13,7 @@ import jax
 import pytest
 from helpers import PORTRAIT, PREDICT, ROOT, start_command
 
-from facealign_jax.training.hosts import choose_platform, join_hosts
+from facealign_jax.cli.process import choose_platform, join_hosts
 
 
 def run_recipe(name, arguments, commands, folder, **environment):
@@ -78,7 +78,7 @@ def test_only_a_cluster_is_detected_and_no_run_of_several_processes_caches_its_p
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **named: calls.append(named))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(jax.config, "update", settings.__setitem__)
-    monkeypatch.setattr("facealign_jax.cli.train.train", lambda *_: None)
+    monkeypatch.setattr("facealign_jax.cli.train.train", lambda *_, **named: None)
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     arguments = ("--config=sdm", "--data=faces", f"--workdir={tmp_path}", "--coordinator=127.0.0.1:9")
     assert cli("train", *arguments, *flags)[0] == 0
@@ -107,6 +107,7 @@ def test_a_notebook_keeps_colabs_jax_and_ends_with_one_opencv(path, has_opencv, 
     assert any("opencv" in need for need in commands[1]) != has_opencv
 
 
+@pytest.mark.long
 def test_a_torn_entry_of_the_compile_cache_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     first = start_command(*PREDICT, PORTRAIT).communicate()

@@ -10,9 +10,9 @@ from cartoons import cartoons, get_config
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.layers import Linear, convolve
-from facealign_jax.methods.learned.loss import laplace_surprise
-from facealign_jax.platforms import as_accelerator
+from facealign_jax.core.layers import Linear, convolve
+from facealign_jax.core.platforms import as_accelerator
+from facealign_jax.learned.loss import laplace_surprise
 
 
 @pytest.mark.parametrize("form", [contextlib.nullcontext, as_accelerator])

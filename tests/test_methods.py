@@ -12,13 +12,14 @@ from helpers import PORTRAIT_BOX, distance, final_error
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.methods.cfss import region
-from facealign_jax.methods.cfss.search import ShapeSpace
-from facealign_jax.methods.cross_fitting import cross_fit
-from facealign_jax.methods.srd.algorithms import expand_to_blocks
-from facealign_jax.methods.srd.patterns import occlusion_patterns
-from facealign_jax.solvers import moments
+from facealign_jax.cascade.samples import cross_fit
+from facealign_jax.cfss import posterior
+from facealign_jax.cfss.stage import ShapeSpace
+from facealign_jax.core.geometry.schemes import IBUG_68
+from facealign_jax.core.geometry.similarity import fit_similarity
+from facealign_jax.solvers.statistics import moments
+from facealign_jax.srd.algorithms import expand_to_blocks
+from facealign_jax.srd.occlusion import occlusion_patterns
 
 
 def test_the_posterior_is_the_product_of_its_gaussians():
@@ -28,10 +29,10 @@ def test_the_posterior_is_the_product_of_its_gaussians():
     )
     members, bias, variances = [[0], [1, 2]], rng.normal(size=(2, 2)), rng.uniform(1, 2, (2, 2))
     parts = np.kron([[1, 0], [0, 0.5], [0, 0.5]], np.eye(2))
-    likelihood = region.PartLikelihood(
-        region.PartEstimator(parts, weights, bias.ravel()), 1 / variances.ravel(), shapes @ parts
+    likelihood = posterior.PartLikelihood(
+        posterior.PartEstimator(parts, weights, bias.ravel()), 1 / variances.ravel(), shapes @ parts
     )
-    ours = region.Posterior(region.AdjustmentPrior(whitening, shapes @ whitening), likelihood)(
+    ours = posterior.Posterior(posterior.AdjustmentPrior(whitening, shapes @ whitening), likelihood)(
         centre, appearance
     )
 
@@ -54,7 +55,7 @@ def test_each_parts_offset_is_regressed_from_its_own_described_points_alone(desc
         np.array([[1, 0, 0, 1, 1], [0, 1, 1, 0, 0]], bool),
     )
     sums = moments(appearance, moves.reshape(80, -1), np.ones(80, "f4"))
-    ours = jax.vmap(region.fit_part_estimator(masks, len(described), sums))(appearance).reshape(80, 2, 2)
+    ours = jax.vmap(posterior.fit_part_estimator(masks, len(described), sums))(appearance).reshape(80, 2, 2)
     for part, mask in enumerate(masks):
         own, offsets = appearance[:, np.repeat(mask[described], 2)], moves[:, mask].mean(1)
         expected = np.tile(offsets.mean(0), (80, 1))
@@ -100,7 +101,7 @@ class TestDrawingCandidates:
 
 
 def test_a_neighbourhood_is_the_nearest_shapes_all_alike():
-    chances = jax.nn.softmax(region.Neighbourhood(jnp.arange(5.0)[:, None], 2)(jnp.array([3.2]), None))
+    chances = jax.nn.softmax(posterior.Neighbourhood(jnp.arange(5.0)[:, None], 2)(jnp.array([3.2]), None))
     assert_allclose(chances, [0, 0, 0, 0.5, 0.5])
 
 
@@ -114,7 +115,7 @@ def test_the_search_narrows_from_stage_to_stage(portrait):
 
 @pytest.fixture(scope="module")
 def patterns():
-    return occlusion_patterns(IBUG_68, np.asarray(fa.load("osrd").mean_shape), share=0.5)
+    return occlusion_patterns(IBUG_68, np.asarray(fa.load("osrd").mean_shape), share=0.5, most=0)
 
 
 def test_partial_patterns_are_sparse_unions_of_the_16_elemental_ones(patterns):
@@ -159,6 +160,19 @@ def test_each_stages_sparse_codes_can_be_inspected(name, portrait):
         assert stage["codes"].shape == (model.config["atoms"],)
         assert 0 < np.count_nonzero(stage["codes"]) < model.config["atoms"] / 2
         assert name == "srd" or stage["occlusion_codes"].shape == (16, model.config["occlusion_atoms"])
+
+
+@pytest.mark.parametrize("name", ["srd", "osrd"])
+def test_a_trained_stages_dictionary_regresses_to_that_stages_move(name, portrait):
+    model = fa.load(name)
+    before, after = jax.jit(fa.trace)(model, portrait, PORTRAIT_BOX)[:2]
+    dictionary, appearance = model.aligner.stages[1].dictionary, after["appearance"]
+    to_image, move = fit_similarity(model.mean_shape, before["shape"]), fa.srd.regress(dictionary, appearance)
+    assert_allclose(
+        to_image(to_image.inverse()(before["shape"]) + move.reshape(68, 2)), after["shape"], atol=0.01
+    )
+    assert_allclose(fa.srd.regress(dictionary, appearance[None])[0], move, atol=1e-5)
+    assert_allclose(fa.srd.regress(dictionary, appearance, l1=1e3), dictionary.shape_atoms.bias)
 
 
 @pytest.mark.slow

@@ -12,14 +12,17 @@ import pytest
 import safetensors
 import safetensors.numpy
 from helpers import ROOT
+from ml_collections import ConfigDict
 
 import facealign_jax as fa
-from facealign_jax.files import replacing
-from facealign_jax.model_files import bundled_names, container
-from facealign_jax.model_files.flat import flatten
-from facealign_jax.training.config_files import load_config
+from facealign_jax.core.drafts import replacing
+from facealign_jax.core.pytrees import as_tuples
+from facealign_jax.model import files
+from facealign_jax.model.files import bundled_names
+from facealign_jax.model.flat import flatten
+from facealign_jax.training.config_files import load_config, with_all_keys
 
-BUNDLED = ROOT / "facealign_jax/model_files/bundled"
+BUNDLED = ROOT / "facealign_jax/model/bundled"
 WEIGHTS = "aligner.stages.0.regressor.weights"
 MEGABYTES = {"sdm": 7, "cfss": 7, "srd": 5, "osrd": 5, "cfss_practical": 4, "learned": 7, "learned_fast": 2}
 MEGABYTES["detector"] = 2
@@ -31,7 +34,8 @@ def test_a_bundled_model_is_small_and_comes_from_its_config(name):
     assert path.stat().st_size <= MEGABYTES[name] * 10**6
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    assert json.loads(metadata["config"]) == fa.load(name).config == json.loads(load_config(name).to_json())
+    assert json.loads(metadata["config"]) == fa.load(name).config
+    assert with_all_keys(ConfigDict(as_tuples(fa.load(name).config))) == load_config(name)
 
 
 @pytest.mark.parametrize("name", [*bundled_names(), "detector"])
@@ -41,6 +45,13 @@ def test_saving_a_loaded_model_loses_nothing(name, tmp_path):
     copy = fa.load(tmp_path / "copy.safetensors")
     assert jax.tree.structure(copy) == jax.tree.structure(model)
     chex.assert_trees_all_close(copy, model, rtol=1e-6)
+
+
+def test_full_precision_keeps_every_bit_that_rounding_loses(tmp_path):
+    model = jax.tree.map(lambda leaf: np.asarray(leaf) + np.float32(1e-4), fa.load("cfss_practical"))
+    for full_precision in (False, True):
+        fa.save(model, tmp_path / "copy", full_precision=full_precision)
+        assert jax.tree.all(jax.tree.map(np.array_equal, fa.load(tmp_path / "copy"), model)) == full_precision
 
 
 def labelled(**metadata):
@@ -148,7 +159,7 @@ def test_weights_that_arent_finite_are_neither_saved_nor_loaded(tmp_path, monkey
     with pytest.raises(fa.InputError, match="aren't finite"):
         fa.save(broken, tmp_path / "bad")
     with monkeypatch.context() as patch:
-        patch.setattr(container, "_require_finite", lambda *_: None)
+        patch.setattr(files, "_require_finite", lambda *_: None)
         fa.save(broken, tmp_path / "bad")
     with pytest.raises(fa.InputError, match="aren't finite"):
         fa.load(tmp_path / "bad")
@@ -169,7 +180,7 @@ def test_loading_never_runs_code_that_a_file_names(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     flat = flatten(fa.load("sdm"))
     for path in ("aligner.registered_as", "aligner.stages.0.encoder.extractor.feature"):
-        container.write_flat(tmp_path / "model", flat | {path: "planted"})
+        files.write_flat(tmp_path / "model", flat | {path: "planted"})
         with pytest.raises(fa.InputError, match="'planted' is not registered"):
             fa.load(tmp_path / "model")
     assert not (tmp_path / "ran").exists()

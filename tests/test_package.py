@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from helpers import PORTRAIT, PORTRAIT_BOX, ROOT, rows
 
-from facealign_jax.model_files import bundled_names
+from facealign_jax.model.files import bundled_names
 
 
 @pytest.fixture(scope="module")

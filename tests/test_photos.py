@@ -11,8 +11,7 @@ from helpers import PORTRAIT, PORTRAIT_BOX, PORTRAIT_PUPILS, distance, pupils
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.photos import cutouts, drawing, tiles
-from facealign_jax.photos import yunet as yunet_module
+from facealign_jax.photos import cutouts, detectors, drawing
 
 
 def test_aligns_a_path_or_any_array(detector, portrait):
@@ -60,7 +59,10 @@ def test_a_turned_faces_points_keep_their_meaning(portrait, degrees):
 
 def test_no_size_of_photo_compiles_the_detector_again(portrait):
     def compiled():
-        return [each._cache_size() for each in (tiles._propose, tiles._refine, cutouts._predict_jitted)]
+        return [
+            each._cache_size()
+            for each in (detectors._propose, detectors._refine_crops, cutouts._predict_jitted)
+        ]
 
     fa.align(portrait)
     before = compiled()
@@ -94,7 +96,7 @@ def test_many_photos_keep_their_order_across_batches(portrait):
 def test_a_detection_that_is_no_face_is_dropped_but_a_given_box_is_not(portrait, monkeypatch):
     boxes = np.float64([PORTRAIT_BOX, [10, 10, 140, 140], [300, 420, 450, 570]])
     found = fa.Detections(boxes, np.zeros(3), np.full(3, 0.5))
-    monkeypatch.setattr(tiles.TiledDetector, "candidates", lambda self, image, min_face: found)
+    monkeypatch.setattr(detectors.TiledDetector, "candidates", lambda self, image, min_face: found)
     options = {}, {"min_confidence": 1}, {"boxes": boxes}
     assert [len(fa.align(portrait, **each)) for each in options] == [1, 0, 3]
 
@@ -128,10 +130,10 @@ class TestFetchingYuNet:
         )
         server.requests, server.answering = 0, threading.Event()
         server.answering.set()
-        server.file = tmp_path / "opencv/face_detection_yunet/resolve/main" / yunet_module.FILE_NAME
+        server.file = tmp_path / "opencv/face_detection_yunet/resolve/main" / detectors.YUNET_FILE
         server.file.parent.mkdir(parents=True)
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(yunet_module, "user_cache", lambda: tmp_path / "cache")
+        monkeypatch.setattr(detectors, "user_cache", lambda: tmp_path / "cache")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.answering.set()
@@ -140,22 +142,22 @@ class TestFetchingYuNet:
 
     def test_fetches_once_and_mends_a_damaged_copy(self, hub, yunet):
         shutil.copy(yunet, hub.file)
-        cached = yunet_module.fetch_yunet()
-        assert yunet_module.fetch_yunet() == cached and hub.requests == 1
+        cached = detectors.fetch_yunet()
+        assert detectors.fetch_yunet() == cached and hub.requests == 1
         cached.write_bytes(b"damaged")
-        assert yunet_module.fetch_yunet().read_bytes() == yunet.read_bytes()
+        assert detectors.fetch_yunet().read_bytes() == yunet.read_bytes()
 
     def test_refuses_other_bytes(self, hub, tmp_path):
         hub.file.write_bytes(b"not YuNet")
         with pytest.raises(fa.InputError, match="not the right file"):
-            yunet_module.fetch_yunet()
+            detectors.fetch_yunet()
         assert not list((tmp_path / "cache").iterdir())
 
     def test_gives_up_on_a_silent_server(self, hub, monkeypatch):
         hub.answering.clear()
-        monkeypatch.setattr(yunet_module, "_TIMEOUT_SECONDS", 0.3)
+        monkeypatch.setattr(detectors, "_TIMEOUT_SECONDS", 0.3)
         with pytest.raises(fa.InputError, match=r"can't be fetched .*Timeout"):
-            yunet_module.fetch_yunet()
+            detectors.fetch_yunet()
 
     def test_the_default_asks_for_nothing(self, hub, scene):
         assert len(fa.align(scene)) == 1 and hub.requests == 0

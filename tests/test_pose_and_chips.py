@@ -9,11 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import facealign_jax as fa
-from facealign_jax.geometry.chips import TEMPLATE
-from facealign_jax.geometry.head_pose import degrees_between, factorise_face
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.geometry.pose_map import fit_pose_map
-from facealign_jax.geometry.schemes import Scheme
+from facealign_jax.core.geometry.chips import TEMPLATE
+from facealign_jax.core.geometry.head_pose import degrees_between, factorise_face, fit_pose_map
+from facealign_jax.core.geometry.schemes import IBUG_68, Scheme
 
 
 def seen_from(face, yaw, pitch, roll):

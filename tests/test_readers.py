@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from facealign_jax import InputError
-from facealign_jax.datasets.faces import read_faces
+from facealign_jax.data.faces import read_faces
 
 POINTS = np.random.default_rng(0).integers(10, 60, (98, 2)) + 0.5
 NAME = "é 1.jpg"

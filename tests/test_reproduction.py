@@ -1,15 +1,17 @@
 import dataclasses
+import re
 
 import numpy as np
 import pytest
-from helpers import PORTRAIT_BOX
+from helpers import PORTRAIT_BOX, ROOT
 from matplotlib.figure import Figure
 
 import facealign_jax as fa
-from facealign_jax.reproduction import wild_sets
-from facealign_jax.reproduction.comparisons import claim, final, paired_gain
-from facealign_jax.reproduction.face_sets import face_set
-from facealign_jax.reproduction.report import Section, write_report
+from facealign_jax.data.faces import read_faces
+from facealign_jax.evaluation import cfss_paper, lab, srd_paper
+from facealign_jax.evaluation.lab import face_set
+from facealign_jax.evaluation.report import Section, claim_row, final, paired_gain, write_report
+from facealign_jax.evaluation.srd_paper import are_occluded, balanced_by_view, unoccluded
 
 
 @pytest.fixture
@@ -27,7 +29,7 @@ def test_the_interval_is_near_that_of_the_delta_method(compared):
     assert paired_gain(errors, baseline) == pytest.approx(
         100 * (1 - ratio + margin * np.array([0, -1, 1])), abs=0.15
     )
-    verdicts = [claim("", errors, baseline, line)[-1] for line in (0, 5, 10)]
+    verdicts = [claim_row("", errors, baseline, line)[-1] for line in (0, 5, 10)]
     assert verdicts == ["reproduced", "undecided", "not reproduced here"]
 
 
@@ -35,8 +37,8 @@ def test_one_seed_on_the_other_side_leaves_a_claim_undecided(compared):
     errors, baseline = compared
     errors = errors * [[0.9], [1], [1.1]]
     assert paired_gain(errors, baseline).low > 0
-    assert claim("", errors, baseline)[-1] == claim("", baseline, errors)[-1] == "undecided"
-    assert claim("", errors, baseline[:1]) == claim("", errors[:1], baseline[:1])
+    assert claim_row("", errors, baseline)[-1] == claim_row("", baseline, errors)[-1] == "undecided"
+    assert claim_row("", errors, baseline[:1]) == claim_row("", errors[:1], baseline[:1])
 
 
 def test_a_faces_nme_is_that_of_its_labelled_points_after_the_last_stage():
@@ -45,7 +47,7 @@ def test_a_faces_nme_is_that_of_its_labelled_points_after_the_last_stage():
 
 def test_a_balanced_set_has_as_many_faces_of_each_view():
     yaws = np.random.default_rng(0).normal(0, 35, 500)
-    chosen = wild_sets.balanced_by_view(yaws, 1000)
+    chosen = balanced_by_view(yaws, 1000)
     assert len(set(chosen)) == len(chosen)
     assert (
         np.histogram(np.abs(yaws[chosen]), [0, 30, 60, 999])[0].tolist() == [np.sum(np.abs(yaws) >= 60)] * 3
@@ -56,8 +58,8 @@ def test_faces_are_occluded_from_four_points_and_profiles_are_neither(portrait, 
     points, covered = np.stack([portrait_points] * 4), np.arange(68)[None] < np.array([[3], [4], [0], [9]])
     points[2:, -1] = np.nan
     faces = fa.Dataset([portrait] * 4, points, occluded=covered).faces
-    assert [face.where for face in wild_sets.unoccluded(faces)] == ["face 0"]
-    assert wild_sets.are_occluded(faces).tolist() == [False, True, False, False]
+    assert [face.where for face in unoccluded(faces)] == ["face 0"]
+    assert are_occluded(faces).tolist() == [False, True, False, False]
 
 
 def test_a_highlight_stays_white_on_a_canvas(portrait_points):
@@ -73,3 +75,46 @@ def test_the_report_holds_its_plots_and_keeps_text_as_text(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<b>" not in page and "<i>" not in page and "data:image/png" in page
     assert "| <i> | 1.23 |" in (tmp_path / "tables.md").read_text()
+
+
+@pytest.fixture
+def shrunken(monkeypatch):
+    """Every experiment has three small stages and 60 faces, and every data set a share of its faces."""
+
+    def small_config(name, overrides=None):
+        config = fa.load_config(name, overrides)
+        config.stages.update({key: values[:3] for key, values in config.stages.items()})
+        config.stages.update(face_px=(40,), cell_px=(6,), components=(6,))
+        config.data.update(max_faces=60, copies=2, validation_copies=1, validation_share=0.1)
+        config.update({key: min(config[key], 2) for key in ("rounds", "shape_passes") if key in config})
+        config.batch_size = 32
+        return config
+
+    for module in (lab, cfss_paper):
+        monkeypatch.setattr(module, "load_config", small_config)
+    for module in (lab, srd_paper):
+        monkeypatch.setattr(module, "read_faces", lambda *arguments: read_faces(*arguments)[::8])
+    monkeypatch.setattr(srd_paper, "_TRAINING_FRAMES", 125)
+
+
+@pytest.mark.slow
+def test_a_shrunken_reproduction_writes_every_table_and_resumes(shrunken, shared, cli, tmp_path):
+    command = ("reproduce", "--data", shared / "300w", "--workdir", tmp_path, "--seeds", 1)
+    assert cli(*command)[0] == 0
+    tables, documented = (
+        path.read_text() for path in (tmp_path / "tables.md", ROOT / "docs/reproduction.md")
+    )
+    assert re.findall("^### .*", tables, re.M) == re.findall("^### .*", documented, re.M)
+    # The mean shape in the authors' boxes has an NME of over 20.
+    errors = re.findall(r"^\| (?:SDM|O?SRD) \|.*\| ([\d.]+) \|$", tables, re.M)
+    assert len(errors) == 3 and max(map(float, errors)) < 16
+    assert (tmp_path / "report.html").read_text().count("data:image/png") == 5
+    status, _, notices = cli(*command)
+    assert status == 0 and not any(line.startswith("training ") for line in notices)
+
+
+@pytest.mark.slow
+def test_a_shrunken_reproduction_on_bioid(shrunken, shared, cli, tmp_path):
+    assert cli("reproduce", "--data", shared / "bioid", "--workdir", tmp_path, "--only", "bioid")[0] == 0
+    errors = re.findall(r"^\| (?:cfss|o?srd) \| ([\d.]+) ", (tmp_path / "tables.md").read_text(), re.M)
+    assert len(errors) == 3 and max(map(float, errors)) < 10

@@ -12,9 +12,9 @@ import pytest
 from helpers import PORTRAIT_BOX, PREDICT, distance, rows, write_video
 from PIL import Image
 
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.jobs import outputs, run, writer
-from facealign_jax.media.stills import Still
+from facealign_jax.cli import job, outputs
+from facealign_jax.data.faces import read_faces
+from facealign_jax.data.stills import Still
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def on_call(monkeypatch):
     """Runs an action before the nth call of one of the writer's functions, and gives the list of its calls."""
 
     def patch(name, nth=None, action=None):
-        function, calls = getattr(writer, name), []
+        function, calls = getattr(job, name), []
 
         def counted(*arguments):
             calls.append(arguments)
@@ -43,7 +43,7 @@ def on_call(monkeypatch):
                 action()
             return function(*arguments)
 
-        monkeypatch.setattr(writer, name, counted)
+        monkeypatch.setattr(job, name, counted)
         return calls
 
     return patch
@@ -144,15 +144,15 @@ def test_boxes_keep_their_order_and_a_bad_one_costs_only_itself(save, cli, scene
 SIGNALLED_AT_THE_THIRD_DRAWING = """
 import os, signal, sys
 from facealign_jax.cli.main import main
-from facealign_jax.jobs import writer
+from facealign_jax.cli import job
 
-def write_image(path, pixels, write=writer.write_image):
+def write_image(path, pixels, write=job.write_image):
     if path.name.startswith("2."):
         os.kill(os.getpid(), int(sys.argv[1]))
     write(path, pixels)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-writer.write_image = write_image
+job.write_image = write_image
 main(sys.argv[1:])
 """
 
@@ -208,7 +208,7 @@ def test_another_command_neither_takes_up_nor_destroys_the_rows(save, cli, on_ca
 
 def test_a_video_goes_on_from_its_checkpoint_to_the_same_rows(save, cli, on_call, scene, monkeypatch):
     write_video("a.mp4", [np.roll(scene, 2 * step, axis=1) for step in range(14)])
-    monkeypatch.setattr(run, "_CHECKPOINT_FRAMES", 4)
+    monkeypatch.setattr(job, "_CHECKPOINT_FRAMES", 4)
     command = (*PREDICT, "a.mp4", "--crops", "chips")
     chips = on_call("write_image", 11, fill_the_disk)
     assert cli(*command, "--out", "o.jsonl")[0] == 1 and len(rows(Path("o.partial.jsonl").read_text())) == 10

@@ -5,11 +5,10 @@ import pytest
 from helpers import distance, final_error, write_pts
 
 import facealign_jax as fa
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.datasets.scheme_files import choose_scheme
-from facealign_jax.geometry.layouts import BUILT_IN, scheme_for
-from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.geometry.symmetry import find_mirror
+from facealign_jax.core.geometry.matching import find_mirror
+from facealign_jax.core.geometry.schemes import BUILT_IN, Scheme, scheme_for
+from facealign_jax.data.faces import read_faces
+from facealign_jax.data.sidecars import choose_scheme
 from facealign_jax.training.config_files import load_config
 from facealign_jax.training.run import train
 

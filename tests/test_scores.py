@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import facealign_jax as fa
-from facealign_jax.geometry.head_pose import degrees_between
-from facealign_jax.geometry.metrics import recall_at_precision
+from facealign_jax.core.geometry.head_pose import degrees_between
+from facealign_jax.core.geometry.metrics import recall_at_precision
 
 
 @pytest.mark.parametrize("seed", range(5))

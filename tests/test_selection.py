@@ -9,11 +9,11 @@ import pytest
 from helpers import write_pts
 
 from facealign_jax import InputError
-from facealign_jax.datasets.faces import read_faces, split_by_photo
-from facealign_jax.datasets.outliers import find_outliers
-from facealign_jax.datasets.readers.annotation import Annotation
-from facealign_jax.datasets.readers.pts import read_pts
-from facealign_jax.datasets.splits import splits_named
+from facealign_jax.data.faces import read_faces
+from facealign_jax.data.folders import splits_named
+from facealign_jax.data.screening import find_outliers
+from facealign_jax.data.text_formats import read_pts
+from facealign_jax.training.corpus import split_by_photo
 
 
 @pytest.fixture
@@ -131,6 +131,7 @@ def test_mirrored_twins_stay_on_one_side(lay_out):
 
 @pytest.mark.parametrize("factor", [100, 0.1, -1])
 @pytest.mark.parametrize("slips", [1, 2])
+@pytest.mark.long
 def test_a_slip_is_named_and_not_trained_on(factor, slips, toy_faces, cli, tmp_path):
     folder = shutil.copytree(toy_faces, tmp_path / "faces")
     for index in range(slips):
@@ -163,7 +164,7 @@ def test_a_slip_is_found_among_few_or_missing_points(points, seed, portrait_poin
     point = rng.integers(len(points))
     shapes[20:, point] = np.nan
     shapes[3, point, rng.integers(2)] *= 100
-    outliers = find_outliers([Annotation(None, shape, "here") for shape in shapes])
+    outliers = find_outliers(np.array(shapes), ["here"] * len(shapes))
     assert list(outliers) == [3] and f"point {point} " in str(outliers[3])
 
 

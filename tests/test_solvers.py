@@ -9,19 +9,10 @@ import sklearn.linear_model
 from helpers import enable_x64
 from numpy.testing import assert_allclose
 
-from facealign_jax.solvers import (
-    affinity,
-    dominant_set,
-    lasso,
-    learn_dictionary,
-    least_squares,
-    moments,
-    principal_axes,
-    random_atoms,
-    replicator_step,
-    ridge,
-)
-from facealign_jax.solvers.linear_regression import reduce_rank
+from facealign_jax.solvers.dictionary import learn_dictionary, least_squares, random_atoms
+from facealign_jax.solvers.replicator import affinity, dominant_set, replicator_step
+from facealign_jax.solvers.sparse_coding import lasso
+from facealign_jax.solvers.statistics import moments, principal_axes, reduce_rank, ridge
 
 
 def normal(seed, *shape):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from facealign_jax.reports import speed
-from facealign_jax.reports.peers import Contender
+from facealign_jax.evaluation import speed
+from facealign_jax.evaluation.speed import Contender
 
 
 def test_each_aligner_runs_whole_loops_and_its_preparation_is_not_timed(portrait_points, monkeypatch):
@@ -23,7 +23,7 @@ def test_each_aligner_runs_whole_loops_and_its_preparation_is_not_timed(portrait
 
         return Contender(align, prepare)
 
-    faces = speed.Faces(np.zeros((3, 8, 8)), np.zeros((3, 4)), np.stack([portrait_points] * 3))
+    faces = speed.TimedFaces(np.zeros((3, 8, 8)), np.zeros((3, 4)), np.stack([portrait_points] * 3))
     race = speed.race(contender("a", 0.003), contender("d", 0.002), faces)
     assert "".join(calls) == "aaaddd" * 5
     assert race == pytest.approx((3, 2, 1.5, 0, 0))

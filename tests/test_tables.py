@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from facealign_jax import InputError
-from facealign_jax.datasets.boxes import read_box_csv
+from facealign_jax.data.boxes import read_box_csv
 
 HEADER, ROW = "image,x0,y0,x1,y1\n", "sub/zoë 1.jpg,1,2.5,30,40\n"
 CSV = HEADER + ROW

@@ -4,8 +4,8 @@ import pytest
 from helpers import PORTRAIT_BOX, distance, rows
 
 import facealign_jax as fa
-from facealign_jax.media.images import read_image
-from facealign_jax.tracking.smoothing import Steadied
+from facealign_jax.data.images import read_image
+from facealign_jax.photos.tracks import Steadied
 
 
 def jitter(shapes):
@@ -118,6 +118,7 @@ def test_twins_keep_their_numbers_through_a_crossing(scene, front):
     assert len(before) == 2 and after == before[::-1]
 
 
+@pytest.mark.long
 def test_the_real_cut_and_crossing(shared, detector):
     def left_to_right(name):
         tracker, frames = fa.Tracker(detector=detector), fa.read_video(shared / "hard_inputs/videos" / name)

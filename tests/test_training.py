@@ -15,25 +15,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import final_error, finish, start_command, write_pts
+from facealign_jax.configs import named_configs
+from helpers import final_error, finish, sharing_programs, slow_but, start_command, write_pts
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.batching.columns import Store, summed
-from facealign_jax.batching.devices import as_rows
-from facealign_jax.datasets.crop_cache import CropCache
-from facealign_jax.datasets.faces import read_faces, split_by_photo
-from facealign_jax.geometry.layouts import IBUG_68
-from facealign_jax.methods.model import METHODS
-from facealign_jax.methods.samples import first_copies
+from facealign_jax.cascade.samples import first_copies
+from facealign_jax.core.batching import Store, as_rows, summed
+from facealign_jax.core.config_keys import flat_config
+from facealign_jax.core.geometry.schemes import IBUG_68
+from facealign_jax.data.faces import read_faces
+from facealign_jax.model.prediction import METHODS
 from facealign_jax.training.augment import Augmentation, augment
-from facealign_jax.training.config_checks import check_config
-from facealign_jax.training.config_files import flat_config, load_config, named_configs
+from facealign_jax.training.config_files import check_config, load_config
+from facealign_jax.training.corpus import split_by_photo
+from facealign_jax.training.crop_cache import CropCache
 from facealign_jax.training.run import train
 from facealign_jax.training.sampling import Sampler
 
-QUICK = "sdm"
-EVERY_METHOD = [pytest.param(name, marks=() if name == QUICK else pytest.mark.slow) for name in METHODS]
+EVERY_METHOD = slow_but([], METHODS, long=["sdm"])
 
 
 def training(name, data, workdir, *extra):
@@ -59,9 +59,7 @@ def two_processes(*arguments, devices=1):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = f"127.0.0.1:{unused.getsockname()[1]}"
     joined = (*arguments, "--coordinator", address, "--processes=2")
-    shared = {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
-    shared["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-    return [start_command(*joined, f"--process={index}", devices=devices, **shared) for index in range(2)]
+    return [start_command(*joined, f"--process={n}", devices=devices, **sharing_programs()) for n in range(2)]
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +84,10 @@ def test_a_run_learns_and_leaves_its_records(reference):
     assert final_error(workdir, "train_augmented") < errors["0"]["train_augmented"] / 2
     assert name == "learned" or final_error(workdir) < errors["0"]["validation"] / 2  # it needs more steps
     assert fa.load(workdir / "model.safetensors").config == json.loads((workdir / "config.json").read_text())
-    assert f"stage {len(errors) - 1} after" in (workdir / "train.log").read_text()
+    assert (
+        f"{'round' if name == 'learned' else 'stage'} {len(errors) - 1} after"
+        in (workdir / "train.log").read_text()
+    )
     (events,) = (workdir / "tensorboard").iterdir()
     assert events.read_bytes().count(b"error/validation_augmented") == len(errors), name
 
@@ -154,6 +155,7 @@ def test_a_killed_run_resumes_to_the_same_model(reference, toy_faces, tmp_path, 
     assert not list(tmp_path.rglob("*.part*"))
 
 
+@pytest.mark.long
 def test_several_hosts_end_on_sigterm(toy_faces, tmp_path):
     processes = two_processes(*training("sdm", toy_faces, tmp_path))
     try:
@@ -168,6 +170,7 @@ def test_several_hosts_end_on_sigterm(toy_faces, tmp_path):
             process.communicate()
 
 
+@pytest.mark.long
 def test_a_run_that_ends_worse_than_the_mean_shape_fails(toy_faces, tmp_path):
     """The validation faces' points are moved off the face, the other way than the training faces'."""
     folder = shutil.copytree(toy_faces, tmp_path / "faces")
@@ -209,7 +212,7 @@ def sampler(toy_faces, tmp_path_factory):
     faces, folder = read_faces(toy_faces, "train"), tmp_path_factory.mktemp("crops")
     marked = [
         dataclasses.replace(
-            face, points=np.r_[[[np.nan] * 2], face.points[1:]], covered=np.arange(68) == 1, source=7
+            face, points=np.r_[[[np.nan] * 2], face.points[1:]], covered=np.arange(68) == 1, data_set=7
         )
         for face in faces
     ]
@@ -217,7 +220,9 @@ def sampler(toy_faces, tmp_path_factory):
 
 
 HOW = (
-    Augmentation(True, 0.05, 0.5, 20.0, 2.0, 0.5, 0.5, noise=0, jpeg=0, occluders=0),
+    Augmentation(
+        True, 0.05, 0.5, 20.0, 2.0, 0.5, 0.5, noise=0, jpeg=0, occluders=0, trim=0, cuts=0, small_faces=0
+    ),
     IBUG_68,
     np.zeros((68, 2), "f4"),
 )
@@ -243,7 +248,7 @@ def test_augmented_points_and_their_flags_stay_on_the_pixels_that_they_mark(samp
     grid = np.dstack(np.meshgrid(range(256), range(256)))
     spots = 255 * np.exp(-((grid - faces.points[:, 36, None, None]) ** 2).sum(-1) / 8)
     made = jax.device_get(jax.jit(augment)(*HOW, dataclasses.replace(faces, patch=spots)))
-    assert set(made.source) == {7}
+    assert set(made.data_set) == {7}
     for row, mirrored in enumerate(made.copy % 2):
         mass = made.canvas[row].astype(float)
         centre = [mass.sum(axis) @ np.arange(len(mass)) / mass.sum() for axis in (0, 1)]
@@ -268,7 +273,7 @@ def test_named_configs_are_valid_and_load_by_path_too(name, variant):
             load_config(name + variant)
         return
     config = load_config(name + variant)
-    check_config(config)
+    assert check_config(config) == config  # it states all its keys
     assert config == load_config(f"{named_configs()[name]}{variant}")
 
 

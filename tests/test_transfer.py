@@ -14,10 +14,10 @@ from helpers import PORTRAIT_BOX, ROOT, distance, final_error, finish, start_com
 from numpy.testing import assert_allclose
 
 import facealign_jax as fa
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.geometry.head_pose import degrees_between, rotation_matrix
-from facealign_jax.geometry.layouts import BIOID_20
-from facealign_jax.methods.transfer.geometry import _ridge_by_point, fit_geometry, source_face
+from facealign_jax.core.geometry.head_pose import degrees_between, rotation_matrix
+from facealign_jax.core.geometry.schemes import BIOID_20
+from facealign_jax.data.faces import read_faces
+from facealign_jax.transfer.geometry import _ridge_by_point, fit_geometry, source_face
 
 START = "learned_fast"
 
@@ -108,7 +108,7 @@ def test_inspect_shows_the_pairs_and_puts_the_mislabelled_face_first(faces, cli,
         ({"config": "sdm", "init": "sdm"}, "leave out the config"),
         ({"config": "learned", "init": START}, "other landmarks than the data"),
         ({"config": fa.load_config("transfer", {"stages.feature": "learned"})}, "can't be learned"),
-        ({"init": START, "cross_validation": 1}, "2 folds or more"),
+        ({"init": START, "cross_validation": 1}, "2 trials or more"),
         ({"init": START}, "finds a face at the labels of only 0"),
     ],
 )

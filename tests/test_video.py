@@ -12,10 +12,9 @@ from helpers import PORTRAIT_PUPILS, PREDICT, distance, pupils, rows, write_vide
 from numpy.testing import assert_allclose, assert_array_equal
 
 import facealign_jax as fa
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.geometry.layouts import BUILT_IN
-from facealign_jax.geometry.openings import apertures
-from facealign_jax.media.video import read_frame
+from facealign_jax.core.geometry.schemes import BUILT_IN, apertures
+from facealign_jax.data.faces import read_faces
+from facealign_jax.data.video import read_frame
 
 # The upper half of each frame has its index as its grey level, over 8.
 COUNTING = [
@@ -191,6 +190,7 @@ def test_the_openings_mirror_one_another(size):
     ("name", "status", "frames"),
     [("bad_packet.mp4", 1, 55), ("trimmed.mp4", 0, 31), ("long_sound.mkv", 0, 56), ("camcorder.MTS", 0, 56)],
 )
+@pytest.mark.long
 def test_the_videos_that_went_wrong(name, status, frames, cli, shared, tmp_path):
     result = cli("predict", shared / "hard_inputs/videos" / name, "--draw", tmp_path)
     assert (result[0], len(rows(result[1])), len(result[2])) == (status, 2 * frames, status)
@@ -307,6 +307,7 @@ def test_hdr_video_has_the_colours_of_an_ordinary_screen(curve, tmp_path):
     assert_allclose(next(fa.read_video(tmp_path / "a.mkv")).pixels[16, 16::32], wanted[16, 16::32], atol=12)
 
 
+@pytest.mark.long
 def test_the_timing_tracks_sizes_and_losses_that_went_wrong(cli, shared):
     def run(name, *flags):
         status, out, err = cli("predict", shared / "hard_inputs/videos" / name, *flags)

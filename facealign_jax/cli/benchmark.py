@@ -13,11 +13,18 @@ from pathlib import Path
 import jax
 from absl import flags
 
-from facealign_jax.cli.arguments import define_plugin, parse
-from facealign_jax.errors import InputError
-from facealign_jax.model_files import bundled_names, load_aligner
-from facealign_jax.reports.peers import load_dlib, load_mediapipe
-from facealign_jax.reports.speed import core_rates, faces_to_time, measure, plot, race
+from facealign_jax.cli.main import define_plugin, parse
+from facealign_jax.core.errors import InputError
+from facealign_jax.evaluation.speed import (
+    core_rates,
+    faces_to_time,
+    load_dlib,
+    load_mediapipe,
+    measure,
+    plot_speeds,
+    race,
+)
+from facealign_jax.model.files import bundled_names, load_aligner
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
@@ -46,7 +53,7 @@ def run(arguments: list[str]) -> int:
     if mediapipe := load_mediapipe():
         _print_row("MediaPipe", *race(mediapipe, dlib, faces)[:3])
     if FLAGS.plot:
-        plot(speeds, Path(FLAGS.plot))
+        plot_speeds(speeds, Path(FLAGS.plot))
     return 0
 
 

@@ -11,13 +11,13 @@ import logging
 import jax
 from absl import flags
 
-from facealign_jax.cli.arguments import define_plugin, parse
-from facealign_jax.errors import InputError, attempt
-from facealign_jax.methods.model import Model
-from facealign_jax.model_files import DETECTOR, bundled_names, load
-from facealign_jax.platforms import as_accelerator, is_accelerator
-from facealign_jax.reports.hardware import check_prediction, check_training, make_portraits, predict_on_cpu
-from facealign_jax.training.hosts import choose_platform, require_platform
+from facealign_jax.cli.main import define_plugin, parse
+from facealign_jax.cli.process import choose_platform, require_platform
+from facealign_jax.core.errors import InputError, attempt
+from facealign_jax.core.platforms import as_accelerator, is_accelerator
+from facealign_jax.evaluation.hardware import check_prediction, check_training, make_portraits, predict_on_cpu
+from facealign_jax.model.files import DETECTOR, bundled_names, load
+from facealign_jax.model.prediction import Model
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)

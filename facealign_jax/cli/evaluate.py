@@ -7,11 +7,10 @@ from pathlib import Path
 
 from absl import flags
 
-from facealign_jax.cli.arguments import define_plugin, parse
-from facealign_jax.datasets.faces import read_faces
-from facealign_jax.model_files import load_aligner
-from facealign_jax.reports.score_tables import format_table, write_report
-from facealign_jax.reports.scores import score
+from facealign_jax.cli.main import define_plugin, parse
+from facealign_jax.data.faces import read_faces
+from facealign_jax.evaluation.scores import format_table, score, write_scores
+from facealign_jax.model.files import load_aligner
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
@@ -28,5 +27,5 @@ def run(arguments: list[str]) -> int:
     scores = score(model, faces)
     print(format_table(scores))
     if FLAGS.report:
-        write_report(scores, Path(FLAGS.report))
+        write_scores(scores, Path(FLAGS.report))
     return 0

@@ -10,28 +10,25 @@ import numpy as np
 from absl import flags
 from tqdm import tqdm
 
-from facealign_jax.cli.arguments import define_plugin, parse
-from facealign_jax.datasets.boxes import check_box_in_image
-from facealign_jax.datasets.face_boxes import extent
-from facealign_jax.datasets.faces import differing_lengths
-from facealign_jax.datasets.orientation import as_viewers_show
-from facealign_jax.datasets.outliers import find_outliers
-from facealign_jax.datasets.readers.annotation import Annotation
-from facealign_jax.datasets.scheme_files import choose_scheme
-from facealign_jax.datasets.selection import find_parts
-from facealign_jax.errors import InputError, attempt
-from facealign_jax.geometry.metrics import normalisers_for
-from facealign_jax.geometry.schemes import Scheme
-from facealign_jax.geometry.symmetry import mirror_pairs
-from facealign_jax.jobs.outputs import check_own, write_image
-from facealign_jax.methods.model import Model
-from facealign_jax.model_files import load_aligner
+from facealign_jax.cli.main import define_plugin, parse
+from facealign_jax.cli.outputs import check_own, write_image
+from facealign_jax.core.errors import InputError, attempt
+from facealign_jax.core.geometry.boxes import known_extent
+from facealign_jax.core.geometry.matching import mirror_pairs, with_mirror_pairs
+from facealign_jax.core.geometry.metrics import normalisers_for
+from facealign_jax.core.geometry.schemes import Scheme
+from facealign_jax.data.annotations import Annotation
+from facealign_jax.data.boxes import check_box_in_image
+from facealign_jax.data.faces import differing_lengths
+from facealign_jax.data.screening import as_viewers_show, find_outliers
+from facealign_jax.data.selection import find_parts
+from facealign_jax.data.sidecars import choose_scheme
+from facealign_jax.data.threads import map_ahead
+from facealign_jax.model.files import load_aligner
+from facealign_jax.model.prediction import Model
 from facealign_jax.photos.drawing import contact_sheet
-from facealign_jax.reports.disagreement import rank_by_disagreement
-from facealign_jax.threads import map_ahead
-from facealign_jax.training.label_checks import find_faults, too_many
-from facealign_jax.training.placement import named_after, place_labels
-from facealign_jax.training.sightings import Sighting, sight
+from facealign_jax.training.label_checks import find_faults, rank_by_disagreement, too_many
+from facealign_jax.training.sightings import Sighting, named_after, place_labels, sight
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("sheet", "contact_sheet.landmarks.jpg", "The .jpg or .png file to draw.", FLAGS)
@@ -64,7 +61,8 @@ def run(arguments: list[str]) -> int:
         raise InputError(f"{inputs[0]}: no usable faces")
 
     shapes = np.stack([face.points for face, _ in faces])
-    scheme = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None)
+    stated = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None)
+    scheme = with_mirror_pairs(stated, shapes)
     print(f"{len(faces)} good faces of {scheme.size} points in {len({f.still for f, _ in faces})} images")
     print(f"{len(problems)} bad files or faces")
     print(f"{np.isnan(shapes).any((1, 2)).sum()} faces with missing points, which training fills in")
@@ -72,7 +70,7 @@ def run(arguments: list[str]) -> int:
     print(f"training will {_plan(scheme, shapes)}")
     if scheme.mirror:
         print(_pairs(scheme))
-    if error := attempt(_compare, model, scheme, sightings):
+    if error := attempt(_compare, model, stated, scheme, sightings):
         print(f"the labels are not compared with the model: {error}")
     shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
     write_image(
@@ -105,12 +103,11 @@ def _wrong_labels(model: Model, sightings: list[Sighting]) -> dict[int, InputErr
     }
 
 
-def _compare(model: Model, scheme: Scheme, sightings: list[Sighting]) -> None:
+def _compare(model: Model, stated: Scheme, scheme: Scheme, sightings: list[Sighting]) -> None:
     """Prints what a transfer from the model would do otherwise, and the likely labelling mistakes."""
     if len(faces := [each.face for each in sightings]) < _FEWEST_COMPARED:
         raise InputError(f"that needs {_FEWEST_COMPARED} faces")
     placement, shapes = place_labels(model, sightings), np.stack([face.points for face in faces])
-    stated = choose_scheme(shapes, Path(FLAGS.scheme) if FLAGS.scheme else None, find_pairs=False)
     if (plan := _plan(own := named_after(model, stated, placement), shapes)) != _plan(scheme, shapes):
         print(f"with --init, it will {plan}")
     if own.mirror not in ((), scheme.mirror):
@@ -127,7 +124,7 @@ def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]
     """The good faces, each with whether it has points outside its image, and what is wrong with the rest."""
     entries = []
     for part in find_parts(path):
-        entries += (found := part.source.read())
+        entries += (found := part.group.read())
         count = sum(isinstance(entry, Annotation) for entry in found)
         print(f"{count} {f'{part.split} ' if part.split else ''}faces in {part}")
     problems = [entry for entry in entries if isinstance(entry, InputError)]
@@ -141,7 +138,7 @@ def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]
             faces.append(face)
     turned, good = as_viewers_show(faces) if faces else [], []
     faces = [face for face in turned if isinstance(face, Annotation)]
-    outliers = find_outliers(faces)
+    outliers = find_outliers(np.array([face.points for face in faces]), [face.where for face in faces])
     problems += [*(error for error in turned if isinstance(error, InputError)), *outliers.values()]
     faces = [face for index, face in enumerate(faces) if index not in outliers]
     results = map_ahead(lambda face: attempt(_reaches_outside, face), faces)
@@ -154,7 +151,7 @@ def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]
 
 
 def _reaches_outside(face: Annotation) -> bool:
-    image, outline = face.still.read(), extent(face.points)
+    image, outline = face.still.read(), known_extent(face.points)
     for box in (outline,) if face.box is None else (outline, face.box):
         check_box_in_image(box, image, face.where)
     return bool(np.any(outline[:2] < -0.5) or np.any(outline[2:] > np.array(image.shape[1::-1]) - 0.5))

@@ -16,16 +16,13 @@ import importlib
 import logging
 import os
 import sys
-import warnings
 
-import cv2
-import jax
 from absl import app, flags
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from facealign_jax.cli.compile_cache import keep_programs
-from facealign_jax.errors import InputError, describe
-from facealign_jax.threads import usable_cores
+from facealign_jax.cli.process import configure_process
+from facealign_jax.core.errors import InputError, describe
+from facealign_jax.core.registry import import_file
 
 _COMMANDS = ("predict", "train", "evaluate", "inspect", "export", "benchmark", "check", "reproduce")
 _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
@@ -33,7 +30,7 @@ _HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
 
 def main(argv: list[str] | None = None) -> None:
     """Runs the command line, and exits with its status."""
-    _configure_libraries()
+    configure_process()
     # Each command parses its own flags, so absl's global ones get none.
     app.run(lambda _: run((argv or sys.argv)[1:]), argv=sys.argv[:1])
 
@@ -68,15 +65,26 @@ def run(arguments: list[str]) -> int:
     return 1
 
 
-def silence_opencv() -> None:
-    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # OpenCV 4.13 moved the function
+def define_plugin(values: flags.FlagValues, module: str) -> None:
+    """Adds `--plugin`, whose files `parse` runs."""
+    text = "A config file to run first, which adds the model's feature, method or backbone."
+    flags.DEFINE_multi_string("plugin", [], text, values, module_name=module)
 
 
-def _configure_libraries() -> None:
-    """Process-wide settings, which suit the command and which importing the package must not make."""
-    silence_opencv()
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, without the file's name
-    # XLA runs one face's small operations on one core, so each core becomes a device.
-    if "device_count" not in os.environ.get("XLA_FLAGS", "") and "JAX_NUM_CPU_DEVICES" not in os.environ:
-        jax.config.update("jax_num_cpu_devices", min(usable_cores(), 16))
-    keep_programs()
+def parse(
+    values: flags.FlagValues,
+    arguments: list[str],
+    required: tuple[str, ...] = (),
+    inputs: bool = False,
+    known_only: bool = False,
+) -> list[str]:
+    """Sets the flags, and returns the other arguments if the command takes `inputs` or further flags."""
+    values.unparse_flags()
+    rest = values(["facealign", *arguments], known_only)[1:]
+    if rest and not (inputs or known_only):
+        raise InputError(f"unexpected argument {rest[0]!r}; see --help")
+    if missing := [f"--{name}" for name in required if not values[name].value]:
+        raise InputError(f"{' and '.join(missing)} must be given; see --help")
+    for path in getattr(values, "plugin", ()):
+        import_file(path)
+    return rest

@@ -13,22 +13,18 @@ from typing import Any
 
 from absl import flags
 
-from facealign_jax.cli.arguments import define_plugin, parse
-from facealign_jax.cli.signals import exiting_on_signals
-from facealign_jax.errors import InputError
-from facealign_jax.geometry.chips import CHIP_PX, CONVENTIONS, MAX_CHIP_PX, chip_template, five_points
-from facealign_jax.jobs.destination import check_replaceable, opening
-from facealign_jax.jobs.inputs import found_inputs, listed_inputs
-from facealign_jax.jobs.options import Options
-from facealign_jax.jobs.outputs import OutputNames
-from facealign_jax.jobs.rows import Csv, JsonLines
-from facealign_jax.jobs.run import Run
-from facealign_jax.jobs.writer import Writer
-from facealign_jax.methods.detector.detection import MIN_FACE
-from facealign_jax.model_files import load_aligner
-from facealign_jax.model_files.flat import fingerprint
-from facealign_jax.photos.detectors import load_detector
-from facealign_jax.photos.tiles import TiledDetector
+from facealign_jax.cli.destination import check_replaceable, opening
+from facealign_jax.cli.inputs import found_inputs, listed_inputs
+from facealign_jax.cli.job import Job, JobOptions, Writer
+from facealign_jax.cli.main import define_plugin, parse
+from facealign_jax.cli.outputs import Csv, JsonLines, OutputNames
+from facealign_jax.cli.process import exiting_on_signals
+from facealign_jax.core.errors import InputError
+from facealign_jax.core.geometry.chips import CHIP_PX, CONVENTIONS, MAX_CHIP_PX, chip_template, five_points
+from facealign_jax.detector.detection import MIN_FACE
+from facealign_jax.model.files import load_aligner
+from facealign_jax.model.flat import fingerprint
+from facealign_jax.photos.detectors import TiledDetector, load_detector
 
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
@@ -59,10 +55,10 @@ def run(arguments: list[str]) -> int:
         raise InputError("--end must be after --start")
     if out := Path(FLAGS.out) if FLAGS.out else None:
         check_replaceable(out)
-    values: dict[str, Any] = {field.name: FLAGS[field.name].value for field in dataclasses.fields(Options)}
+    values: dict[str, Any] = {field.name: FLAGS[field.name].value for field in dataclasses.fields(JobOptions)}
     folders = {name: Path(values[name]) if values[name] else None for name in ("draw", "pts", "crops")}
     values.update(folders)
-    options = Options(**values)
+    options = JobOptions(**values)
     inputs = (
         found_inputs(paths, [*filter(None, folders.values())]) if paths else listed_inputs(Path(FLAGS.boxes))
     )
@@ -84,5 +80,5 @@ def run(arguments: list[str]) -> int:
     ):
         names = OutputNames([each.still.path for each in inputs])
         writer = Writer(options, model.scheme, names, row_format, destination)
-        Run(model, inputs, writer, check_signals).finish()
+        Job(model, inputs, writer, check_signals).finish()
     return int(bool(writer.errors))

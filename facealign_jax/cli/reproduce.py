@@ -9,11 +9,12 @@ from pathlib import Path
 
 from absl import flags
 
-from facealign_jax.cli.arguments import parse
+from facealign_jax.cli.main import parse
+from facealign_jax.evaluation.cfss_paper import cfss_sections
+from facealign_jax.evaluation.lab import Lab, WildData, read_wild_data
+from facealign_jax.evaluation.report import Section, write_report
+from facealign_jax.evaluation.srd_paper import bioid_section, srd_sections
 from facealign_jax.photos.detectors import load_detector
-from facealign_jax.reproduction import bioid, cfss_paper, feature_curves, srd_paper
-from facealign_jax.reproduction.lab import Lab, WildData, read_wild_data
-from facealign_jax.reproduction.report import Section, write_report
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string("data", None, "300-W as iBUG distributes it, or BioID.", FLAGS)
@@ -29,7 +30,7 @@ def run(arguments: list[str]) -> int:
     parse(FLAGS, arguments, required=("data", "workdir"))
     data, workdir = Path(FLAGS.data), Path(FLAGS.workdir)
     if FLAGS.only == "bioid":
-        write_report([bioid.section(data, workdir, load_detector(FLAGS.detector))], workdir)
+        write_report([bioid_section(data, workdir, load_detector(FLAGS.detector))], workdir)
     else:
         write_report(list(_sections(Lab(data, workdir, FLAGS.seeds))), workdir)
     print(f"wrote {workdir / 'report.html'}")
@@ -47,10 +48,9 @@ def _sections(lab: Lab) -> Iterator[Section]:
         "its paired bootstrap interval and every seed's gain lie on one side of the line.",
     )
     if FLAGS.only != "srd":
-        yield from cfss_paper.sections(lab)
-        yield feature_curves.section(lab)
+        yield from cfss_sections(lab)
     if FLAGS.only != "cfss":
-        yield from srd_paper.sections(lab, wild)
+        yield from srd_sections(lab, wild)
 
 
 def _wild_data(data: Path) -> WildData | None:

@@ -6,12 +6,10 @@ facealign train --data PATH [--data PATH ...] --workdir DIR --config NAME|FILE.p
 
 from absl import flags
 
-from facealign_jax.cli.arguments import define_plugin, parse
-from facealign_jax.cli.compile_cache import forget_programs
-from facealign_jax.training.config_files import override
-from facealign_jax.training.hosts import choose_platform, join_hosts, require_platform
+from facealign_jax.cli.main import define_plugin, parse
+from facealign_jax.cli.process import choose_platform, forget_programs, join_hosts, require_platform
+from facealign_jax.training.config_files import choose_config, override
 from facealign_jax.training.run import train
-from facealign_jax.training.starts import choose_config
 
 FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -24,12 +22,7 @@ flags.DEFINE_multi_string(
     "validation", None, "More faces that only validate, calibrate and fit the head pose.", FLAGS
 )
 flags.DEFINE_integer(
-    "cross_validation",
-    None,
-    "The number of folds, or 0. Default: 3 to 5, for under 200 photos.",
-    0,
-    None,
-    FLAGS,
+    "cross_validation", None, "Trials, or 0. Default: 3 to 5, under 200 photos.", 0, None, FLAGS
 )
 flags.DEFINE_multi_string(
     "backgrounds", None, "Face-free images. Default: `backgrounds` in or beside the data.", FLAGS
@@ -52,7 +45,7 @@ define_plugin(FLAGS, __name__)
 
 def run(arguments: list[str]) -> int:
     overrides = parse(FLAGS, arguments, required=("data", "workdir"), known_only=True)
-    config = choose_config(FLAGS.config, FLAGS.init)
+    config = choose_config(FLAGS.config, FLAGS.init is not None)
     parse(flags.FlagValues(), override(config, overrides))
     if FLAGS.platform:
         choose_platform(FLAGS.platform)
@@ -61,17 +54,15 @@ def run(arguments: list[str]) -> int:
         forget_programs()
     if FLAGS.platform:
         require_platform(FLAGS.platform)
-    train(
-        config,
-        FLAGS.data,
-        FLAGS.workdir,
-        FLAGS.backgrounds,
-        FLAGS.cache,
-        FLAGS.scheme,
-        FLAGS.device_memory,
-        FLAGS.validation,
-        FLAGS.init,
-        FLAGS.cross_validation,
-        FLAGS.check_labels,
+    names = (
+        "backgrounds",
+        "cache",
+        "device_memory",
+        "validation",
+        "init",
+        "cross_validation",
+        "check_labels",
     )
+    options = {name: getattr(FLAGS, name) for name in names}
+    train(config, FLAGS.data, FLAGS.workdir, scheme_file=FLAGS.scheme, **options)
     return 0

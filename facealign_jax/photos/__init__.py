@@ -1,1 +1,1 @@
-"""Photos: finding faces, aligning them, and drawing the result."""
+"""Photos and videos on the host: finding faces, aligning and tracking them, and drawing the result."""

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
-from facealign_jax.datasets.boxes import check_box_in_image, checked_box
-from facealign_jax.errors import InputError, attempt, raise_first
-from facealign_jax.media.images import is_huge
-from facealign_jax.media.stills import Photo, Still, as_image
-from facealign_jax.methods.detector.detection import MIN_FACE
-from facealign_jax.methods.model import Model
-from facealign_jax.model_files import PathLike
+from facealign_jax.core.errors import InputError, attempt, raise_first
+from facealign_jax.data.boxes import check_box_in_image, checked_box
+from facealign_jax.data.images import is_huge
+from facealign_jax.data.stills import Photo, Still, as_image
+from facealign_jax.data.threads import map_ahead
+from facealign_jax.detector.detection import MIN_FACE
+from facealign_jax.model.files import PathLike
+from facealign_jax.model.prediction import Model
 from facealign_jax.photos.cutouts import Cutout, Face, as_model, cut_out, predict_in_batches
 from facealign_jax.photos.detectors import AnyDetector, HostDetector, find_faces, load_detector
-from facealign_jax.threads import map_ahead
 
 Boxes = Iterable[ArrayLike]
 # The error of a bad photo, or its faces with the errors of its bad boxes.
@@ -83,8 +83,8 @@ def align_by_face(
     def prepare(job: tuple[Photo, Boxes | None]) -> Any:
         """Cuts out a photo's faces on a thread, or leaves a huge file to the reader, who takes one at a time."""
         cut = functools.partial(attempt, _cut_faces, *job, model, finder, min_face)
-        source = job[0].path if isinstance(job[0], Still) else job[0]
-        return cut if isinstance(source, str | os.PathLike) and is_huge(Path(source)) else cut()
+        path = job[0].path if isinstance(job[0], Still) else job[0]
+        return cut if isinstance(path, str | os.PathLike) and is_huge(Path(path)) else cut()
 
     by_photo, ahead = itertools.tee(each() if callable(each) else each for each in map_ahead(prepare, jobs))
     cutouts = (

@@ -10,15 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from facealign_jax.batching.columns import per_sample
-from facealign_jax.batching.devices import as_rows, into_batches, map_batches
-from facealign_jax.geometry.canvas import BOX_PX, CANVAS_PX
-from facealign_jax.geometry.crops import image_bounds
-from facealign_jax.geometry.similarity import outside
-from facealign_jax.media.windows import Window, cut_window
-from facealign_jax.methods.model import Model, Prediction, head_pose, predict, refine
-from facealign_jax.model_files import PathLike, bundled_names, load_aligner
-from facealign_jax.platforms import is_accelerator
+from facealign_jax.core.batching import as_rows, into_batches, map_batches, per_sample
+from facealign_jax.core.geometry.canvas import BOX_PX, CANVAS_PX
+from facealign_jax.core.geometry.crops import image_bounds
+from facealign_jax.core.geometry.similarity import outside
+from facealign_jax.core.platforms import is_accelerator
+from facealign_jax.data.pixels import Window, cut_window
+from facealign_jax.model.files import PathLike, bundled_names, load_aligner
+from facealign_jax.model.prediction import Model, Prediction, head_pose, predict, refine
 
 Inputs = tuple[np.ndarray, np.ndarray, np.ndarray]
 Posed = tuple[Prediction, Array]

@@ -1,15 +1,20 @@
-"""Drawing landmarks on a photo."""
+"""Pictures of faces: upright chips, drawings of their landmarks, and contact sheets."""
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from jaxtyping import ArrayLike
 
-from facealign_jax.datasets.face_boxes import extent
-from facealign_jax.media.pixels import to_rgb
-from facealign_jax.media.stills import Photo, as_image
-from facealign_jax.media.windows import box_size, cut_window
+from facealign_jax.core.errors import InputError
+from facealign_jax.core.geometry.boxes import box_size, known_extent
+from facealign_jax.core.geometry.chips import CHIP_PX, MAX_CHIP_PX, chip_template, five_points
+from facealign_jax.core.geometry.schemes import BUILT_IN, Scheme
+from facealign_jax.core.geometry.similarity import as_complex, fit_known
+from facealign_jax.data.pixels import cut_window, to_rgb
+from facealign_jax.data.stills import Photo, as_image
 from facealign_jax.photos.cutouts import Face
 
 VISIBLE = (0, 255, 90)
@@ -18,6 +23,41 @@ HIDDEN = (255, 40, 200)
 _FRACTION_BITS = 4
 _TILE_PX = 192
 _TILES_ACROSS = 8
+
+
+class Chip(NamedTuple):
+    """8-bit pixels, black past the photo's border, and the `[2, 3]` matrix from photo to chip coordinates."""
+
+    pixels: np.ndarray
+    transform: np.ndarray
+
+
+def chip(
+    photo: Photo,
+    points: ArrayLike,
+    size: int = CHIP_PX,
+    scheme: Scheme | None = None,
+    convention: str = "scaled",
+) -> Chip:
+    """The face with these points, `size` px square.
+
+    `scheme` is the model's, and needed only for your own. The `convention` says how ArcFace's 112 px template
+    fits other sizes: `"scaled"` with the chip, or as `"insightface"` has it.
+    """
+    shape = np.asarray(points, float)
+    groups = five_points(scheme or BUILT_IN.get(len(shape), Scheme(len(shape))))
+    source = as_complex(np.stack([shape[list(group)].mean(0) for group in groups]))
+    target = as_complex(chip_template(size, convention))
+    if not source.std() > 0.1:
+        raise InputError("a chip needs finite points that span an area")
+    factor, shift = fit_known(source, target)
+    transform = np.array([[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]])
+
+    # A large face is warped at about its own size and then averaged down, which doesn't alias.
+    fine = min(math.ceil(1 / abs(factor) - 0.25), 2 * MAX_CHIP_PX // size) or 1
+    to_fine = fine * transform + [0, 0, (fine - 1) / 2]
+    warped = cv2.warpAffine(as_image(photo), to_fine, (fine * size, fine * size))
+    return Chip(cv2.resize(warped, (size, size), interpolation=cv2.INTER_AREA), transform)
 
 
 def draw(photo: Photo, faces: Iterable[Face]) -> np.ndarray:
@@ -39,7 +79,7 @@ def contact_sheet(faces: Iterable[tuple[np.ndarray, np.ndarray, str]]) -> np.nda
     """A grid of faces from `(image, points, caption)`. Point 0 is magenta, which shows a mirrored order."""
     tiles = []
     for image, points, caption in faces:
-        box = extent(points)
+        box = known_extent(points)
         side = round(1.5 * max(*(box[2:] - box[:2]), 8))
         window = cut_window(image, box, side, context=0.1)
         tile = to_rgb(cv2.resize(window.pixels, (_TILE_PX, _TILE_PX), interpolation=cv2.INTER_AREA))

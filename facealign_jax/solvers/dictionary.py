@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from facealign_jax.batching.columns import repeat
-from facealign_jax.platforms import exact
-from facealign_jax.solvers.linear_regression import solve_regularised
-from facealign_jax.solvers.signals import Signals, code_moments
+from facealign_jax.core.batching import repeat
+from facealign_jax.core.platforms import exact
+from facealign_jax.solvers.signals import Signals, code_moments, sum_of_squares
 from facealign_jax.solvers.sparse_coding import Atoms, sparse_codes
+from facealign_jax.solvers.statistics import solve_regularised
 
 # An atom with less than this share of the mean atom's use counts as unused.
 _UNUSED = 1e-4
+# How far a replaced atom starts from the busy one, beside a norm of 1.
+_NUDGE = 0.3
 
 
 def learn_dictionary(
@@ -44,9 +46,8 @@ def learn_dictionary(
     """
 
     def code(atoms: Atoms) -> Array:
-        return sparse_codes(
-            atoms if fixed is None else jnp.concatenate([fixed, atoms]), signals, l1, iterations
-        )
+        coding_atoms = atoms if fixed is None else jnp.concatenate([fixed, atoms])
+        return sparse_codes(coding_atoms, signals, l1, iterations)
 
     def one_pass(index: Array, atoms: Atoms) -> Atoms:
         cc, cx = code_moments(code(atoms), signals, weights, axis_name)
@@ -69,6 +70,16 @@ def least_squares(
     """Finds `X / C`, the unconstrained atoms that best rebuild the signals from the first `atoms` codes."""
     cc, cx = code_moments(codes, signals, weights, axis_name)
     return solve_regularised(cc[:atoms, :atoms], cx[:atoms], ridge)
+
+
+@exact
+def squared_misfit(
+    codes: Array, atoms: Atoms, signals: Signals, weights: Array | None, axis_name: str | None
+) -> Float[Array, ""]:
+    """Sums `‖X − C D‖²` from moments. Codes beyond the number of the atoms are left out."""
+    cc, cx = (sums[: len(atoms)] for sums in code_moments(codes, signals, weights, axis_name))
+    squares = sum_of_squares(signals, weights, axis_name=axis_name)
+    return squares + jnp.sum(atoms * (cc[:, : len(atoms)] @ atoms - 2 * cx))
 
 
 def random_atoms(key: PRNGKeyArray, count: int, length: int) -> Atoms:
@@ -110,5 +121,5 @@ def _replace_unused(key: PRNGKeyArray, atoms: Atoms, usage: Float[Array, " atoms
     """Moves each atom that the codes all but ignore next to a busy one, to share its signals."""
     pick, nudge = jax.random.split(key)
     busy = jax.random.categorical(pick, jnp.log(usage + 1e-20), shape=usage.shape)
-    fresh = unit_atoms(atoms[busy] + 0.3 * random_atoms(nudge, *atoms.shape))
+    fresh = unit_atoms(atoms[busy] + _NUDGE * random_atoms(nudge, *atoms.shape))
     return jnp.where((usage <= _UNUSED * usage.mean())[:, None], fresh, atoms)

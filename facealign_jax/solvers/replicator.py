@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from facealign_jax.platforms import exact
+from facealign_jax.core.platforms import exact
 
 Weights = Float[Array, " vertices"]
 Affinity = Float[Array, "vertices vertices"]
@@ -16,9 +16,8 @@ def affinity(vertices: Float[Array, "vertices values"], beta: ArrayLike) -> Affi
     That unit lets one β serve both scattered and tight candidates.
     """
     distances = jnp.sum((vertices[:, None] - vertices[None]) ** 2, axis=-1)
-    return jnp.exp(-distances * beta / (distances.mean() + 1e-12)) * (
-        1 - jnp.eye(len(vertices), dtype=vertices.dtype)
-    )
+    off_diagonal = 1 - jnp.eye(len(vertices), dtype=vertices.dtype)
+    return jnp.exp(-distances * beta / (distances.mean() + 1e-12)) * off_diagonal
 
 
 @exact

@@ -4,19 +4,24 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from facealign_jax.layers import Linear
-from facealign_jax.platforms import exact
+from facealign_jax.core.batching import summed
+from facealign_jax.core.layers import Linear
+from facealign_jax.core.platforms import exact
 from facealign_jax.solvers.statistics import Moments, moments
 
 
 class Standardised(NamedTuple):
-    """Stands for `(rows − mean) @ whitening`, where `whitening` is upper-triangular."""
+    """Stands for `(rows − mean) @ whitening`, where `whitening` is upper-triangular.
+
+    Whoever knows the `mean_square` of those rows' norms can give it, and so spare the objective their whitening.
+    """
 
     rows: Array
     mean: Float[Array, " values"]
     whitening: Float[Array, "values values"]
+    mean_square: ArrayLike | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -24,14 +29,26 @@ class Standardised(NamedTuple):
 
     def of(self, rows: Array) -> "Standardised":
         """Standardises other rows in the same way."""
-        return self._replace(rows=rows)
-
-    @exact
-    def values(self) -> Array:
-        return (self.rows - self.mean[None]) @ self.whitening
+        return self._replace(rows=rows, mean_square=None)
 
 
 Signals = Float[Array, "*signals values"] | Standardised
+
+
+@exact
+def as_array(signals: Signals) -> Array:
+    if not isinstance(signals, Standardised):
+        return signals
+    return (signals.rows - signals.mean[None]) @ signals.whitening
+
+
+@summed
+def sum_of_squares(signals: Signals, weights: Array | None) -> Float[Array, ""]:
+    if isinstance(signals, Standardised) and signals.mean_square is not None:
+        squares = jnp.full(len(signals.rows), signals.mean_square)
+    else:
+        squares = jnp.sum(as_array(signals) ** 2, axis=1)
+    return jnp.sum(squares if weights is None else weights * squares)
 
 
 def correlator(signals: Signals, atoms: Float[Array, "atoms values"]) -> tuple[Array, Linear]:

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from facealign_jax.batching.columns import batchwise
-from facealign_jax.layers import Linear
-from facealign_jax.platforms import exact
+from facealign_jax.core.batching import batchwise
+from facealign_jax.core.layers import Linear
+from facealign_jax.core.platforms import exact
 from facealign_jax.solvers.signals import Signals, correlator
 
 Atoms = Float[Array, "atoms values"]

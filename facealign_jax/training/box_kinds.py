@@ -10,12 +10,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import extent, fills_its_box, fitted_box, is_extent
-from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.datasets.missing import fill_missing
-from facealign_jax.geometry.box_maps import BoxMap
-from facealign_jax.geometry.procrustes import generalised_procrustes
-from facealign_jax.media.windows import box_size
+from facealign_jax.core.geometry.boxes import (
+    BoxMap,
+    box_size,
+    fills_its_box,
+    fitted_box,
+    is_extent,
+    known_extent,
+)
+from facealign_jax.core.geometry.missing import fill_missing
+from facealign_jax.core.geometry.similarity import as_complex, generalised_procrustes
+from facealign_jax.data.faces import AnnotatedFace
 from facealign_jax.training.sightings import Sighting
 
 # Faces, each with a box and the roll in degrees that goes with that.
@@ -57,7 +62,7 @@ def choose_box_kind(
     """
     has_boxes = np.mean([is_extent(face.box, face.points) for face in faces]) < 0.5
     if mean_shape is None and has_boxes:
-        if np.median([box_size(face.box) / box_size(extent(face.points)) for face in faces]) > _ROOMY:
+        if np.median([box_size(face.box) / box_size(known_extent(face.points)) for face in faces]) > _ROOMY:
             some = faces[:: math.ceil(len(faces) / _MOST_MEASURED)]
             mean_shape = _in_boxes([(face, face.box, 0.0) for face in some])
     elif mean_shape is None and _differ(detected) and np.abs(shape := _in_boxes(detected)).max() < _INSIDE:
@@ -97,17 +102,17 @@ def detections(sightings: Sequence[Sighting], mean_shape: np.ndarray) -> Detecte
 
 def _differ(detected: Detected) -> bool:
     """Whether there are detections, and no data set's boxes are of their kind."""
-    by_source = collections.defaultdict(list)
+    by_set = collections.defaultdict(list)
     for face, box, roll in detected:
-        by_source[face.source].append(_relative(face.box, box, roll))
+        by_set[face.data_set].append(_relative(face.box, box, roll))
     return bool(detected) and all(
-        np.abs(np.median(rows, axis=0)).max() > _SAME_KIND for rows in by_source.values()
+        np.abs(np.median(rows, axis=0)).max() > _SAME_KIND for rows in by_set.values()
     )
 
 
 def _relative(box: np.ndarray, other: np.ndarray, roll: float) -> np.ndarray:
     """The box's shift from the other on the upright face, in that one's sizes, and the logarithm of its growth."""
-    shift = (box[:2] + box[2:] - other[:2] - other[2:]) @ [1, 1j] / 2 / box_size(other)
+    shift = as_complex(box[:2] + box[2:] - other[:2] - other[2:]) / 2 / box_size(other)
     shift *= np.exp(-1j * np.radians(roll))
     return np.array([shift.real, shift.imag, np.log(box_size(box) / box_size(other))])
 

@@ -1,8 +1,9 @@
-"""Finding a config by name or path, and changing its values with `ml_collections.config_flags`."""
+"""Finding a config by name or path, changing its values, and checking it before any work starts."""
 
 import difflib
 import inspect
 import json
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,18 +12,24 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from facealign_jax.config_keys import flat_config
 from facealign_jax.configs import named_configs
-from facealign_jax.errors import InputError
-from facealign_jax.pytrees import as_tuples
-from facealign_jax.registry import import_file
-from facealign_jax.training.config_checks import config_keys
+from facealign_jax.configs._omitted import OMITTED
+from facealign_jax.core.config_keys import flat_config
+from facealign_jax.core.errors import InputError
+from facealign_jax.core.pytrees import as_tuples
+from facealign_jax.core.registry import import_file
+from facealign_jax.model.files import PathLike
+from facealign_jax.training.recipes import recipe_for
 
 _FLAGS = {"true": True, "false": False}
+log = logging.getLogger(__name__)
 
 
-def load_config(spec: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Loads `NAME[:variant]`, `FILE.py[:variant]` or a run's `config.json`, with overrides as `{"seed": 4}`."""
+def load_config(spec: str | os.PathLike[str], overrides: Mapping[str, object] | None = None) -> ConfigDict:
+    """Loads `NAME[:variant]`, `FILE.py[:variant]` or a run's `config.json`, with overrides as `{"seed": 4}`.
+
+    The values may be NumPy's, and text is parsed as on the command line.
+    """
     spec = os.fspath(spec)
     config = _read_json(Path(spec)) if spec.endswith(".json") else _call_file(spec)
     for key, value in (overrides or {}).items():
@@ -30,28 +37,63 @@ def load_config(spec: str | os.PathLike[str], overrides: Mapping[str, Any] | Non
     return config
 
 
+def choose_config(config: ConfigDict | PathLike | None, has_init: bool) -> ConfigDict:
+    """Loads the config. A run from an initial model needs none, and is then a transfer."""
+    if config is None and not has_init:
+        raise InputError("give a model to start from, as in --init default, or a --config")
+    return config if isinstance(config, ConfigDict) else load_config("transfer" if config is None else config)
+
+
+def with_all_keys(config: ConfigDict) -> ConfigDict:
+    """Copies the config, with the values in `configs/_omitted.py` for the keys that it leaves out."""
+    recipe, config = recipe_for(config), ConfigDict(config.to_dict())
+    # Which further keys there are depends on the values of the first.
+    for keys_of in (lambda _: recipe.KEYS, recipe.config_keys):
+        for key in (keys_of(config).keys() & OMITTED.keys()) - flat_config(config).keys():
+            _insert(config, key, OMITTED[key])
+    return config.lock()
+
+
+def check_config(config: ConfigDict) -> ConfigDict:
+    """Gives the config `with_all_keys`. It refuses a missing or wrong value, and warns of one that is not read."""
+    recipe, config = recipe_for(config), with_all_keys(config)
+    keys, values, method = recipe.config_keys(config), flat_config(config), config.method
+    for key, rule in keys.items():
+        if key not in values:
+            advice = f"; start from --config {method}" if method in named_configs() else ""
+            raise InputError(f"{method} needs config.{key}, which this config lacks{advice}")
+        if not (own := values[key] if isinstance(values[key], tuple | list) else (values[key],)):
+            raise InputError(f"config.{key} needs at least one value")
+        for value in () if _is_off(key, values[key]) else own:
+            if demand := rule.demand(value):
+                raise InputError(f"config.{key} must be {demand}, not {value!r}")
+    recipe.check(config)
+    for key in values.keys() - keys.keys() - {"method"}:
+        if not _is_off(key, values[key]):
+            log.warning("config.%s is no key of the method %s", key, method)
+    return config
+
+
+def _is_off(key: str, value: object) -> bool:
+    return key in OMITTED and repr(value) == repr(OMITTED[key])
+
+
 def _read_json(path: Path) -> ConfigDict:
     try:
-        values = json.loads(
-            path.read_bytes(), object_hook=lambda pairs: {k: as_tuples(v) for k, v in pairs.items()}
-        )
-        return ConfigDict(dict(values)).lock()
+        return ConfigDict(dict(as_tuples(json.loads(path.read_bytes())))).lock()
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a run's config ({error})") from error
 
 
 def _call_file(spec: str) -> ConfigDict:
-    source, _, variant = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
-    path = named_configs().get(source, Path(source))
+    name, _, variant = (spec, "", "") if spec.endswith(".py") or ":" not in spec else spec.rpartition(":")
+    path = (named := named_configs()).get(name, Path(name))
     if path.suffix != ".py" or not path.is_file():
-        raise InputError(
-            f"{source}: neither a .py config file nor a named config ({', '.join(named_configs())})"
-        )
+        raise InputError(f"{name}: neither a .py config file nor a named config ({', '.join(named)})")
     module = import_file(path)
     try:
-        needs_one = any(
-            each.default is each.empty for each in inspect.signature(module.get_config).parameters.values()
-        )
+        parameters = inspect.signature(module.get_config).parameters.values()
+        needs_one = any(each.default is each.empty for each in parameters)
         return (module.get_config(variant) if variant or needs_one else module.get_config()).lock()
     except Exception as error:  # the file is the user's own code
         raise InputError(f"{spec}: can't get its config: {type(error).__name__}: {error}") from error
@@ -76,19 +118,18 @@ def override(config: ConfigDict, arguments: list[str]) -> list[str]:
     return others
 
 
-def _assign(config: ConfigDict, key: str, value: Any) -> None:
+def _assign(config: ConfigDict, key: str, value: object) -> None:
     """Sets a key to a value from Python or NumPy. Text is parsed as the command line's is."""
     if isinstance(value, str):
         override(config, [f"--config.{key}={value}"])
-    elif isinstance(value, ConfigDict) and key == "polish":
-        with config.unlocked():
-            config.polish = value
+    elif isinstance(value, ConfigDict) and "method" in value:  # a whole config, such as a polish
+        _insert(config, key, value)
     elif isinstance(value, ConfigDict | Mapping):
         for name, own in value.items():
             _assign(config, f"{key}.{name}", own)
     else:
         _admit(config, key)
-        value, before = _plain(value), flat_config(config)[key]
+        value, before = _plain(value), flat_config(config).get(key)
         value = (value,) if isinstance(before, tuple) and not isinstance(value, tuple) else value
         try:
             config.update_from_flattened_dict({key: value})
@@ -103,19 +144,24 @@ def _plain(value: Any) -> Any:
 
 
 def _admit(config: ConfigDict, key: str) -> None:
-    """Adds a key that the method reads and the config leaves out, with a value of its type. Refuses any other."""
-    if key in (known := flat_config(config)):
+    """Gives a value of its type to a key that the method reads and the config lacks. Refuses any other key."""
+    if (known := flat_config(config)).get(key) is not None:
         return
-    *sections, name = key.split(".")
-    # An optional section has keys only once it is there.
-    rules = config_keys(ConfigDict({section: {} for section in sections[:1]} | dict(config.items())))
+    # A section that is turned off has keys only once it is there.
+    trial = ConfigDict(config.to_dict())
+    _insert(trial, key, None)
+    rules = recipe_for(config).config_keys(with_all_keys(trial))
     if key not in rules:
         close = difflib.get_close_matches(key, [*known, *rules], 1)
         hint = f"; did you mean config.{close[0]}?" if close else ""
         raise InputError(f"config.{key}: no such config key{hint}")
-    for section in sections:
-        with config.unlocked():
-            config[section] = config.get(section, ConfigDict())
-        config = config[section]
+    _insert(config, key, (rules[key].example,) if "stages." in key else rules[key].example)
+
+
+def _insert(config: ConfigDict, key: str, value: object) -> None:
+    first, _, rest = key.partition(".")
     with config.unlocked():
-        config[name] = (rules[key].example,) if sections[-1:] == ["stages"] else rules[key].example
+        if not rest or config.get(first) is None:
+            config[first] = ConfigDict() if rest else value
+        if rest and isinstance(config[first], ConfigDict):
+            _insert(config[first], rest, value)

@@ -5,17 +5,24 @@ don't are read in other ways, as with y upward, and a reading under which they d
 """
 
 import collections
+import itertools
 import logging
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from facealign_jax.datasets.face_boxes import in_units_of
-from facealign_jax.errors import InputError
-from facealign_jax.geometry.anchors import Anchors, find_anchors
-from facealign_jax.geometry.symmetry import distances_between
-from facealign_jax.training.sightings import Sighting
+from facealign_jax.core.errors import InputError
+from facealign_jax.core.geometry.boxes import fitted_box
+from facealign_jax.core.geometry.matching import Anchors, distances_between, find_anchors
+from facealign_jax.core.geometry.similarity import as_complex, fit_known, in_units_of
+from facealign_jax.data.faces import AnnotatedFace
+from facealign_jax.data.stills import as_image
+from facealign_jax.data.threads import map_ahead
+from facealign_jax.model.prediction import Model
+from facealign_jax.photos.cutouts import Cutout, cut_out, predict_in_batches
+from facealign_jax.training.sightings import Labelled, Sighting, sight
+from facealign_jax.transfer.geometry import fit_geometry, in_typical_distances, source_face
 
 # It takes a photo's labels and its size to other labels.
 Reading = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -49,7 +56,12 @@ _FITS = 0.75
 _RESIZED = 0.125
 # Up to this share of a data set's faces may have an explained fault, and twice that any fault.
 _SLIP_SHARE = 0.1
+# On hard faces, the model's own errors fault up to about this share of sound labels.
+_FEW_SLIPS = 0.03
 _SEEDS, _MOST_FITTED, _FEWEST_FACES, _NAMED = 12, 200, 3, 3
+
+# Stiffer than a transfer's, so that the map can't bend to a mistake.
+_RIDGE = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -115,15 +127,28 @@ def find_faults(mean_shape: np.ndarray, sightings: Sequence[Sighting]) -> dict[i
     return faults
 
 
+def wrongly_labelled(
+    viewer: Model, faces: list[AnnotatedFace], sample: list[Sighting], is_strict: bool
+) -> set[int]:
+    """Gives the `id`s of the faces to leave out. If the sample has more than a few, the rest are checked too."""
+    mean_shape, sampled = np.asarray(viewer.mean_shape), {id(each.face) for each in sample}
+    wrong = faces_to_leave_out(mean_shape, sample, is_strict)
+    rest = [face for face in faces if id(face) not in sampled]
+    if rest and len(wrong) > _FEW_SLIPS * len(sample):
+        sound = [each for each in sample if id(each.face) not in wrong]  # which the rest must agree with
+        wrong |= faces_to_leave_out(mean_shape, sound + sight(viewer, rest), is_strict)
+    return wrong
+
+
 def faces_to_leave_out(mean_shape: np.ndarray, sightings: Sequence[Sighting], is_strict: bool) -> set[int]:
     """Gives the `id`s of the few faces whose labels have a fault, and refuses a data set in which many have.
 
     Unless `is_strict`, only explained faults count, as the labels may be of something beside the face.
     """
     faults = find_faults(mean_shape, sightings)
-    sources = [getattr(each.face, "source", 0) for each in sightings]
-    for source, size in collections.Counter(sources).items():
-        own = {index: fault for index, fault in faults.items() if sources[index] == source}
+    data_sets = [getattr(each.face, "data_set", 0) for each in sightings]
+    for data_set, size in collections.Counter(data_sets).items():
+        own = {index: fault for index, fault in faults.items() if data_sets[index] == data_set}
         if many := too_many(own, size, is_strict):
             cause = collections.Counter(fault.cause for fault in many.values()).most_common(1)[0][0]
             named = [sightings[index].face.where for index, fault in many.items() if fault.cause == cause]
@@ -232,3 +257,41 @@ def _fault_of(face: _Seen, anchors: Anchors, others: dict[str, _Seen]) -> Fault:
     if np.mean(excess[known] > 1) > 0.5:
         return Fault("they lie on no face that the model finds", explained=False)
     return Fault(f"point {np.nanargmax(excess)} (from 0) is far from its place on the face", explained=False)
+
+
+class Suspect(NamedTuple):
+    """A face, its disagreement over the median face's, its worst point, and how far off that is in pixels."""
+
+    face: Labelled
+    disagreement: float
+    point: int
+    pixels: float
+
+
+def rank_by_disagreement(model: Model, faces: list[Labelled], typical: np.ndarray) -> list[Suspect]:
+    """Maps the model's points to the labels as a transfer does, and ranks the faces by what is left.
+
+    `typical` is the labels' usual shape in the model's face units.
+    """
+    mean_shape = np.asarray(model.mean_shape)
+
+    def cut(face: Labelled) -> Cutout:
+        roll = np.angle(fit_known(as_complex(typical), as_complex(face.points))[0], deg=True)
+        return cut_out(as_image(face.still, colour=False), fitted_box(typical, face.points), float(roll))
+
+    cutouts, ahead = itertools.tee(map_ahead(cut, faces))
+    results = zip(cutouts, predict_in_batches(model, ahead), strict=False)
+    found = [cutout.face(result).points for cutout, result in results]
+    sources = np.stack([in_units_of(mean_shape, own, own) for own in found])
+    labels = np.stack(
+        [in_units_of(mean_shape, own, face.points) for own, face in zip(found, faces, strict=True)]
+    )
+    face_3d, sides = source_face(mean_shape, model.mean_face_3d), np.ones(len(faces))
+    residuals = fit_geometry(face_3d, typical, sources, labels, sides, _RIDGE / len(faces)).residuals
+    # The fourth power lets one point that is far off count beside many that are a little off.
+    surprises = in_typical_distances(residuals)
+    totals, worst = np.nanmean(surprises**4, axis=1) ** 0.25, np.nanargmax(surprises, axis=1)
+    sizes = np.abs(fit_known(as_complex(mean_shape), as_complex(np.stack(found)))[0])
+    pixels = sizes * np.linalg.norm(residuals[np.arange(len(faces)), worst], axis=1)
+    suspects = map(Suspect, faces, totals / max(np.median(totals), 1e-3), worst, pixels)
+    return sorted(suspects, key=lambda suspect: -suspect.disagreement)

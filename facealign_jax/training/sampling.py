@@ -1,4 +1,4 @@
-"""Which samples there are, and which process holds each. What a sample is never depends on the devices."""
+"""Which samples there are, how many each face gets, and which process holds each. None depends on the devices."""
 
 import dataclasses
 import functools
@@ -8,15 +8,23 @@ from typing import Any
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
-from facealign_jax.batching.columns import Store
-from facealign_jax.batching.devices import into_batches, map_batches
-from facealign_jax.datasets.crop_cache import CropCache
-from facealign_jax.datasets.faces import AnnotatedFace
-from facealign_jax.methods.samples import Sample
-from facealign_jax.training.augment import CachedFace, augment
+from facealign_jax.cascade.samples import Sample
+from facealign_jax.core.batching import Store, into_batches, map_batches
+from facealign_jax.core.geometry.schemes import Scheme, apertures
+from facealign_jax.core.geometry.similarity import Shape
+from facealign_jax.data.faces import AnnotatedFace
+from facealign_jax.training.augment import Augmentation, CachedFace, augment
+from facealign_jax.training.crop_cache import CropCache
 
+# The first arguments of `augment`.
+How = tuple[Augmentation, Scheme, Shape]
+# A descent numbers its copies from here on, so that none is one that is kept for reports.
 _FIRST_RANDOM_COPY = 1024
+
+# The shares of the faces that count as wide-open mouths, and as blinks.
+_WIDE_OPEN, _SHUT = 0.05, 0.03
 
 
 def own_share(faces: list[AnnotatedFace]) -> list[AnnotatedFace]:
@@ -37,14 +45,13 @@ class Sampler:
 
     Attributes:
         cache: Holds this process's share of the faces, with their missing points filled in.
-        how: The first arguments of `augment`.
     """
 
     faces: list[AnnotatedFace]
     cache: CropCache
     is_training: bool
     seed: int
-    how: tuple[Any, ...]
+    how: How
 
     def copies(self, counts: np.ndarray, size: int, store: Store) -> Sample:
         """Makes columns of `counts[i]` samples of face i, in batches of `size` a device."""
@@ -72,7 +79,7 @@ class Sampler:
                 labelled=labelled,
                 covered=covered,
                 judged=judged,
-                source=[np.int32(each.source) for each in chosen],
+                data_set=[np.int32(each.data_set) for each in chosen],
             )
             fields: dict[str, Any] = dict(
                 {name: np.reshape(values, face.shape + values[0].shape) for name, values in rows.items()},
@@ -99,10 +106,52 @@ class Sampler:
         return any(face.covered is not None for face in self.faces)
 
 
-def augment_batch(how: tuple[Any, ...], faces: CachedFace) -> Sample:
+def augment_batch(how: How, faces: CachedFace) -> Sample:
     return augment(*how, faces)
 
 
 def _batches_for(faces: np.ndarray, size: int) -> int:
     """Counts the batches of the process that holds the most of these faces."""
     return math.ceil(np.bincount(faces % jax.process_count()).max() / (size * jax.local_device_count()))
+
+
+def rarity(shapes: np.ndarray, balance: float) -> np.ndarray:
+    """Gives weights that average 1, and are larger for aligned shapes far from the mean, such as turned heads."""
+    weights = (np.linalg.norm(shapes - shapes.mean(0), axis=(1, 2)).astype(float) + 1e-6) ** balance
+    return weights / weights.mean()
+
+
+def occlusion_sets(faces: list[AnnotatedFace]) -> tuple[int, ...]:
+    """Lists the data sets that mark their covered points, where the first one doesn't."""
+    marking = {face.data_set for face in faces if face.covered is not None}
+    return () if min(face.data_set for face in faces) in marking else tuple(sorted(marking))
+
+
+def count_copies(shapes: np.ndarray, in_occlusion_set: np.ndarray, data: ConfigDict) -> np.ndarray:
+    """Gives each aligned shape its number of samples, by the keys of `config.data`."""
+    counts = np.where(in_occlusion_set, data.occlusion_set_copies, 0)
+    by_rarity = np.round(data.copies * rarity(shapes[counts == 0], data.balance))
+    counts[counts == 0] = np.clip(by_rarity, min(data.copies, 2), 4 * data.copies)
+    return counts
+
+
+def draw_weights(shapes: np.ndarray, data_sets: np.ndarray, scheme: Scheme, data: ConfigDict) -> np.ndarray:
+    """Weighs aligned shapes for random draws, by the keys of `config.data`. Each has its data set's index."""
+    weights = rarity(shapes, data.balance) * (1 + data.expressions * _is_expressive(shapes, scheme))
+    if data.source_balance is not None:
+        shares = np.bincount(data_sets)[data_sets] ** (1 - data.source_balance)
+        weights *= shares / np.bincount(data_sets, weights)[data_sets]
+    return weights
+
+
+def _is_expressive(shapes: np.ndarray, scheme: Scheme) -> np.ndarray:
+    """Tells which faces have the widest mouths or the most closed eyes."""
+    gaps = {
+        name: np.linalg.norm(shapes[:, each.upper] - shapes[:, each.lower], axis=2).mean(1)
+        / np.ptp(shapes[:, :, 1], axis=1)
+        for name, each in apertures(scheme).items()
+    }
+    if not gaps:
+        return np.zeros(len(shapes), bool)
+    mouth, eyes = gaps["mouth"], np.maximum(gaps["left_eye"], gaps["right_eye"])
+    return (mouth > np.quantile(mouth, 1 - _WIDE_OPEN)) | (eyes < np.quantile(eyes, _SHUT))

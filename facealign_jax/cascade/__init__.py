@@ -1,0 +1,1 @@
+"""What the methods share: training samples, stages, the appearance encoder, SDM and the confidence."""

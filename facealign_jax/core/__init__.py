@@ -1,0 +1,1 @@
+"""What every method is built on: geometry, features, layers, kernels, batching and pytrees."""

@@ -1,1 +1,0 @@
-"""Annotated faces, boxes and images on disk. Readers convert to 0-based pixels."""

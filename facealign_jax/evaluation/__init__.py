@@ -1,0 +1,1 @@
+"""Measuring models: their scores, their speed, and the experiments of both papers."""

@@ -1,1 +1,0 @@
-"""Coarse-to-fine shape searching (Zhu, Li, Loy and Tang, CVPR 2015)."""

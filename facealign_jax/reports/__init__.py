@@ -1,1 +1,0 @@
-"""Measuring a model: its scores and its speed."""

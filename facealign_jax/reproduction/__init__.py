@@ -1,1 +1,0 @@
-"""The experiments of both papers, from one resumable command."""

@@ -1,1 +1,0 @@
-"""Following faces through the frames of a video."""
