@@ -19,7 +19,9 @@ Y, X = np.mgrid[:176, :176].astype("f4")
 @pytest.mark.parametrize(("balance", "share"), [(0.0, 0.1), (0.5, 0.25), (1.0, 0.5)])
 def test_a_small_data_set_gets_its_share_of_the_draws(balance, share):
     shapes, sources = np.random.default_rng(0).normal(size=(100, 68, 2)), (np.arange(100) >= 10).astype(int)
-    weights = draw_weights(shapes, sources, IBUG_68, ConfigDict({"balance": 1.0, "source_balance": balance}))
+    weights = draw_weights(
+        shapes, sources, IBUG_68, ConfigDict({"balance": 1.0, "source_balance": balance, "expressions": 0})
+    )
     assert_allclose(weights[:10].sum() / weights.sum(), share)
 
 
@@ -28,7 +30,10 @@ def test_wide_mouths_and_blinks_are_drawn_more_often(portrait_points):
     shapes[7, 65:68, 1] += 30
     shapes[9, [37, 38, 43, 44]] = shapes[9, [41, 40, 47, 46]]
     weights = draw_weights(
-        shapes, np.zeros(100, int), IBUG_68, ConfigDict({"balance": 0.0, "expressions": 2.0})
+        shapes,
+        np.zeros(100, int),
+        IBUG_68,
+        ConfigDict({"balance": 0.0, "expressions": 2.0, "source_balance": None}),
     )
     assert weights[7] == weights[9] == 3 and np.median(weights) == 1
 

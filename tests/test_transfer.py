@@ -17,7 +17,7 @@ import facealign_jax as fa
 from facealign_jax.core.geometry.head_pose import degrees_between, rotation_matrix
 from facealign_jax.core.geometry.schemes import BIOID_20
 from facealign_jax.data.faces import read_faces
-from facealign_jax.transfer.geometry import _ridge_by_point, fit_geometry, source_face
+from facealign_jax.transfer.fitting import _ridge_by_point, fit_geometry, source_face
 
 START = "learned_fast"
 

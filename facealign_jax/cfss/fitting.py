@@ -60,16 +60,13 @@ def fit_stage(
     fitted = CrossFitted(stage, (stage,) * len(folds))
     candidates = [_draw_candidates(stage, jnp.asarray(number), fold) for fold in folds]
     for index in range(regressors):
-        pairs = [
-            _pairs_at_candidates(stage.encoder_of(index), robustness, rows)
-            for rows in zip(folds, candidates, strict=True)
-        ]
+        encoder, rows = stage.encoder_of(index), zip(folds, candidates, strict=True)
+        pairs = [_pairs_at_candidates(encoder, robustness, own) for own in rows]
         sums = [pair_moments(own, axis_name=axis_name) for own in pairs]
         step = cross_fit(lambda parts: solve(add_up(parts)), sums)
         candidates = list(map(_regressed, step.out_of_fold, candidates, pairs))
-        fitted = CrossFitted(
-            _extended(fitted.full, step.full), tuple(map(_extended, fitted.out_of_fold, step.out_of_fold))
-        )
+        out_of_fold = tuple(map(_extended, fitted.out_of_fold, step.out_of_fold))
+        fitted = CrossFitted(_extended(fitted.full, step.full), out_of_fold)
     return fitted
 
 

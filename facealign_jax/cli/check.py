@@ -22,9 +22,7 @@ from facealign_jax.model.prediction import Model
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
 flags.DEFINE_enum("platform", None, ["gpu", "tpu", "cpu"], "Fail unless JAX runs on this.", FLAGS)
-flags.DEFINE_list(
-    "models", [*bundled_names(), DETECTOR], "Bundled names or model files to compare and time.", FLAGS
-)
+flags.DEFINE_list("models", [*bundled_names(), DETECTOR], "The models to compare and time.", FLAGS)
 flags.DEFINE_list("methods", ["sdm", "srd", "osrd", "cfss", "learned"], "The methods to train.", FLAGS)
 flags.DEFINE_integer("batch", None, "Faces in a batch. Default: 256, and 8 on a CPU.", 8, 4096, FLAGS)
 
@@ -53,11 +51,8 @@ def run(arguments: list[str]) -> int:
         print(f"{'model':16}{'px from CPU':>14}{'confidence':>14}{'faces/s':>14}")
         for name, model in models.items():
             pixels, change, rate = check_prediction(model, faces, expected[name], batch)
-            report(
-                name,
-                f"{pixels:14.3f}{change:14.4f}{rate:14.0f}",
-                pixels <= _MOST_PIXELS and change <= _MOST_CONFIDENCE,
-            )
+            agrees = pixels <= _MOST_PIXELS and change <= _MOST_CONFIDENCE
+            report(name, f"{pixels:14.3f}{change:14.4f}{rate:14.0f}", agrees)
         print(f"{'training':16}{'seconds':>14}{'NME':>14}")
         for method in FLAGS.methods:
             if isinstance(result := attempt(check_training, method, faces), InputError):

@@ -175,12 +175,8 @@ def opening(path: Path | None, header: bytes, command: str, inputs: list[str]) -
         try:
             with contextlib.closing(partial):
                 if partial.progress != Progress():
-                    log.warning(
-                        "going on from %s: %d of %d inputs are done",
-                        partial.path,
-                        partial.progress.done,
-                        len(inputs),
-                    )
+                    done = partial.progress.done
+                    log.warning("going on from %s: %d of %d inputs are done", partial.path, done, len(inputs))
                 yield partial
                 partial.write(b"")  # the header, if no row has brought it
             if partial.has_rows or not partial.has_errors:

@@ -57,9 +57,8 @@ def listed_inputs(csv: Path) -> list[Input]:
     inputs, counts = [], collections.Counter[Still]()
     for still, rows in itertools.groupby(read_box_csv(csv), lambda row: row.still):
         _, boxes, lines = zip(*rows, strict=True)
-        inputs.append(
-            Input("photo", still, boxes, tuple(range(counts[still], counts[still] + len(boxes))), lines)
-        )
+        numbers = tuple(range(counts[still], counts[still] + len(boxes)))
+        inputs.append(Input("photo", still, boxes, numbers, lines))
         counts[still] += len(boxes)
     if not inputs:
         raise InputError(f"{csv}: no boxes")
@@ -71,9 +70,7 @@ def found_inputs(arguments: list[str], output_folders: list[Path]) -> list[Input
     paths: list[Path] = []
     for path in map(Path, arguments):
         paths += (
-            _in_folder(path, [folder.resolve() for folder in output_folders])
-            if os.path.isdir(path)
-            else [path]
+            _in_folder(path, [own.resolve() for own in output_folders]) if os.path.isdir(path) else [path]
         )
     inputs = [Input(_kind(path), Still(path)) for path in dict.fromkeys(paths)]
     return sorted(inputs, key=lambda each: ("photo", "pages", "video").index(each.kind))

@@ -73,9 +73,8 @@ def run(arguments: list[str]) -> int:
     if error := attempt(_compare, model, stated, scheme, sightings):
         print(f"the labels are not compared with the model: {error}")
     shown = (faces[i][0] for i in np.linspace(0, len(faces) - 1, min(len(faces), _SHEET_FACES), dtype=int))
-    write_image(
-        sheet, contact_sheet((face.still.read(), face.points, face.still.path.name) for face in shown)
-    )
+    tiles = ((face.still.read(), face.points, face.still.path.name) for face in shown)
+    write_image(sheet, contact_sheet(tiles))
     print(f"wrote {sheet}")
     return int(bool(problems))
 
@@ -115,9 +114,7 @@ def _compare(model: Model, stated: Scheme, scheme: Scheme, sightings: list[Sight
     suspects = rank_by_disagreement(model, faces, placement.labels)
     print("the faces that disagree most with the model, where a typical one has 1:")
     for face, disagreement, point, pixels in suspects[:_SUSPECTS]:
-        print(
-            f"  {face.where}: {disagreement:.1f}; point {point} is {pixels:.0f} px from where it is expected"
-        )
+        print(f"  {face.where}: {disagreement:.1f}; point {point} is {pixels:.0f} px from its expected place")
 
 
 def _check(path: Path) -> tuple[list[tuple[Annotation, bool]], list[InputError]]:

@@ -86,10 +86,7 @@ class Writer:
         self, still: Still, faces: dict[int, Face], square: LazyPixels, pixel_aspect: float = 1
     ) -> None:
         """Writes a picture's faces, by their numbers in it. `square` gives the picture with square pixels."""
-        rows = {
-            face_label(number, face.track): FaceRow(still, face, pixel_aspect)
-            for number, face in faces.items()
-        }
+        rows = {face_label(n, face.track): FaceRow(still, face, pixel_aspect) for n, face in faces.items()}
         if folder := self.options.crops:
             for label, row in rows.items():
                 with self.noting_errors():
@@ -143,9 +140,8 @@ class Writer:
     def _with_chip(self, row: FaceRow, path: Path, square: np.ndarray) -> FaceRow:
         stretch = np.array([[row.pixel_aspect, 0, (row.pixel_aspect - 1) / 2], [0, 1, 0], [0, 0, 1]])
         points = row.face.points * stretch.diagonal()[:2] + stretch[:2, 2]
-        pixels, transform = chip(
-            square, points, self.options.crop_size, self.scheme, self.options.crop_convention
-        )
+        size, convention = self.options.crop_size, self.options.crop_convention
+        pixels, transform = chip(square, points, size, self.scheme, convention)
         write_image(path, pixels)
         self.written.append(path)
         return row._replace(crop=(path, transform @ stretch))
@@ -184,9 +180,8 @@ class Job:
 
     def _aligned(self, photos: list[Input]) -> Iterator[PhotoResult]:
         boxes = [each.boxes for each in photos] if any(each.boxes for each in photos) else None
-        return align_by_face(
-            [each.still for each in photos], self._model, boxes=boxes, **self._options.detection
-        )
+        stills = [each.still for each in photos]
+        return align_by_face(stills, self._model, boxes=boxes, **self._options.detection)
 
     def _photo(self, photo: Input, results: PhotoResult) -> None:
         if not results:
@@ -220,11 +215,8 @@ class Job:
 
     def _video(self, index: int, path: Path, state: dict[str, Any] | None) -> None:
         options, writer, errors_before = self._options, self._writer, len(self._writer.errors)
-        tracker, last_done, has_faces = (
-            Tracker(self._model, smooth=options.smooth, **options.detection),
-            -1,
-            False,
-        )
+        tracker = Tracker(self._model, smooth=options.smooth, **options.detection)
+        last_done, has_faces = -1, False
         if state:
             tracker.restore(state["tracker"])
             last_done, has_faces = state["frame"], state["has_faces"]

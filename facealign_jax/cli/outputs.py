@@ -67,32 +67,22 @@ class Csv:
 
     def __init__(self, path: Path, scheme: Scheme, has_frames: bool) -> None:
         self._folder, self._apertures, self._has_frames = path.parent, apertures(scheme), has_frames
-        self.header = _csv_line(
-            [
-                "image",
-                *(f"{axis}{index}" for index in range(scheme.size) for axis in "xy"),
-                *(("frame", "track", "time") if has_frames else ()),
-                *("box_x0", "box_y0", "box_x1", "box_y1", "confidence", "yaw", "pitch", "roll"),
-                *(f"{name}_opening" for name in self._apertures),
-                *(f"occlusion_{index}" for index in range(scheme.size)),
-            ]
-        )
+        points = [f"{axis}{index}" for index in range(scheme.size) for axis in "xy"]
+        place = ["frame", "track", "time"] if has_frames else []
+        figures = ["box_x0", "box_y0", "box_x1", "box_y1", "confidence", "yaw", "pitch", "roll"]
+        openings = [f"{name}_opening" for name in self._apertures]
+        occlusion = [f"occlusion_{index}" for index in range(scheme.size)]
+        self.header = _csv_line(["image", *points, *place, *figures, *openings, *occlusion])
 
     def line(self, row: FaceRow) -> bytes:
         still, face = row.still, row.face
         name, true_shape = relative_name(still.path, self._folder), face.points * [row.pixel_aspect, 1]
-        return _csv_line(
-            [
-                name
-                if name[0].isalnum() or name[0] in "./"
-                else f"./{name}",  # never a spreadsheet's formula
-                *_rounded(face.points.ravel()),
-                *((still.frame, face.track, still.time) if self._has_frames else ()),
-                *(*_rounded(face.box), round(face.confidence, 4), *_rounded(face.pose)),
-                *(round(opening(true_shape, aperture), 4) for aperture in self._apertures.values()),
-                *(_rounded(face.occlusion) or [None] * len(face.points)),
-            ]
-        )
+        name = name if name[0].isalnum() or name[0] in "./" else f"./{name}"  # never a spreadsheet's formula
+        place = [still.frame, face.track, still.time] if self._has_frames else []
+        figures = [*_rounded(face.box), round(face.confidence, 4), *_rounded(face.pose)]
+        openings = [round(opening(true_shape, aperture), 4) for aperture in self._apertures.values()]
+        occlusion = _rounded(face.occlusion) or [None] * len(face.points)
+        return _csv_line([name, *_rounded(face.points.ravel()), *place, *figures, *openings, *occlusion])
 
 
 def _csv_line(cells: Iterable[Any]) -> bytes:

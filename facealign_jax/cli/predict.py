@@ -29,9 +29,7 @@ from facealign_jax.photos.detectors import TiledDetector, load_detector
 FLAGS = flags.FlagValues()
 define_plugin(FLAGS, __name__)
 flags.DEFINE_string("model", "default", "A bundled model's name, or a model file.", FLAGS)
-flags.DEFINE_string(
-    "detector", "default", "default, yunet, a trained detector's file, or YuNet's .onnx file.", FLAGS
-)
+flags.DEFINE_string("detector", "default", "default, yunet, or a trained detector's or YuNet's file.", FLAGS)
 flags.DEFINE_string("boxes", None, "A CSV file of image,x0,y0,x1,y1, in place of inputs.", FLAGS)
 flags.DEFINE_string("out", None, "A .jsonl or a new .csv file, in place of standard output.", FLAGS)
 flags.DEFINE_string("draw", None, "A folder for copies of the inputs with their landmarks.", FLAGS)
@@ -59,9 +57,8 @@ def run(arguments: list[str]) -> int:
     folders = {name: Path(values[name]) if values[name] else None for name in ("draw", "pts", "crops")}
     values.update(folders)
     options = JobOptions(**values)
-    inputs = (
-        found_inputs(paths, [*filter(None, folders.values())]) if paths else listed_inputs(Path(FLAGS.boxes))
-    )
+    written = [*filter(None, folders.values())]
+    inputs = found_inputs(paths, written) if paths else listed_inputs(Path(FLAGS.boxes))
 
     # What would fail for every input is refused before any work.
     model = load_aligner(FLAGS.model)

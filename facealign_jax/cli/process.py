@@ -85,9 +85,7 @@ def require_platform(platform: str) -> None:
     except RuntimeError as error:
         found = str(error)
     if found:
-        raise InputError(
-            f"JAX has no {platform.upper()} here ({found}); check the driver, and JAX's plugin for it"
-        )
+        raise InputError(f"JAX has no {platform.upper()} here ({found}); check the driver and JAX's plugin")
 
 
 def join_hosts(cluster: bool, coordinator: str | None, processes: int | None, process: int | None) -> None:

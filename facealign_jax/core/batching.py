@@ -289,8 +289,6 @@ def _stream(function: Callable, args: PyTree, kwargs: PyTree) -> tuple[_Call, Py
             constants[index] = leaf
     readers = list(zip(*columns.values(), strict=True))
     label = function.__name__.strip("_").replace("_", " ")
-    batches = (
-        {index: read() for index, read in zip(columns, each, strict=True)}
-        for each in tqdm(readers, label, unit="batch", leave=False, disable=None, delay=1)
-    )
+    progress = tqdm(readers, label, unit="batch", leave=False, disable=None, delay=1)
+    batches = ({index: read() for index, read in zip(columns, each, strict=True)} for each in progress)
     return _Call(function, structure, tuple(constants.items())), params, batches

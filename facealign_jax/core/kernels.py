@@ -88,9 +88,7 @@ def unfused(array: Array) -> Array:
 def _bilinear(entries: Array, x: Array, y: Array) -> Array:
     left, top = jnp.floor(x).astype(jnp.int32), jnp.floor(y).astype(jnp.int32)
     right, down = (rest.reshape(rest.shape + (1,) * (entries.ndim - 2)) for rest in (x - left, y - top))
-    upper, lower = (
-        (1 - right) * entries[row, left] + right * entries[row, left + 1] for row in (top, top + 1)
-    )
+    upper, lower = ((1 - right) * entries[y, left] + right * entries[y, left + 1] for y in (top, top + 1))
     return (1 - down) * upper + down * lower
 
 

@@ -63,9 +63,8 @@ def auto_sharded(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @functools.wraps(function)
     def wrapper(*args: PyTree) -> Result:
-        meshes = (
-            jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.Array)
-        )
+        arrays = (leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.Array))
+        meshes = (jax.typeof(array).sharding.mesh for array in arrays)
         if not (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)):
             return function(*args)
         with jax.sharding.use_abstract_mesh(mesh):

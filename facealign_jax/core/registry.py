@@ -43,10 +43,8 @@ class Registry(Generic[Entry]):
 
     def __getitem__(self, name: str) -> Entry:
         if name not in self._entries:
-            raise InputError(
-                f"the {self._kind} {name!r} is not registered; "
-                "import the config file that adds it, or pass that file as --plugin"
-            )
+            advice = "import the config file that adds it, or pass that file as --plugin"
+            raise InputError(f"the {self._kind} {name!r} is not registered; {advice}")
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -146,9 +146,7 @@ def usual_spellings(faces: Sequence[Iterable[Label]]) -> dict[Label, Label]:
     """For each label, the commonest with the same `bare` name, unless a face has both."""
     counts = collections.Counter(label for face in faces for label in face)
     keys = {label: bare(as_text(label)) for label in counts}
-    distinct = {
-        key for face in faces for key, count in collections.Counter(map(keys.get, face)).items() if count > 1
-    }
+    distinct = {key for face in faces for key, n in collections.Counter(map(keys.get, face)).items() if n > 1}
     usual = {keys[label]: label for label in sorted(counts, key=lambda label: (counts[label], label))}
     return {label: label if key in distinct else usual[key] for label, key in keys.items()}
 
@@ -177,10 +175,8 @@ def _stray_points(shapes: np.ndarray, names: Sequence[str]) -> dict[int, str]:
     for point in np.flatnonzero(
         (counts > 0) & (counts <= min(_STRAY_FACES, _STRAY_SHARE * len(shapes)))
     ).tolist():
-        causes[point] = (
-            f"only {counts[point]} of {len(shapes)} faces have a point {names[point]!r}; "
-            "correct its name, or remove it"
-        )
+        cause = f"only {counts[point]} of {len(shapes)} faces have a point {names[point]!r}"
+        causes[point] = f"{cause}; correct its name, or remove it"
     for point, other in zip(*np.nonzero(np.triu(known.T.astype(float) @ known == 0, 1)), strict=True):
         rare, usual = sorted((point, other), key=counts.__getitem__)
         if counts[rare] and _gap_between(shapes, rare, usual) < _SAME_PLACE:

@@ -59,9 +59,7 @@ def read_box_csv(path: Path) -> list[BoxRow]:
     table = read_table(path)
     if not (columns := box_columns(table)):
         if len(point_numbers(table.columns)) > 2:
-            raise InputError(
-                f"{path}: the columns have more than two x and y, so these are points and not boxes"
-            )
+            raise InputError(f"{path}: it has more than two x and y, so these are points and not boxes")
         raise InputError(f"{path}: the header must name the columns of a box, such as x0,y0,x1,y1 or x,y,w,h")
 
     def parse(row: Row) -> BoxRow:

@@ -107,9 +107,8 @@ def differing_lengths(annotations: list[AnyFace]) -> dict[int, InputError]:
 
 def with_enough_points(faces: list[AnyFace], purpose: Purpose = "train") -> list[AnyFace]:
     """Keeps the faces that have half of their points or more. A third will do to score a profile."""
-    usable = [
-        face for face in faces if np.isfinite(face.points).mean() >= (1 / 3 if purpose == "test" else 0.5)
-    ]
+    least = 1 / 3 if purpose == "test" else 0.5
+    usable = [face for face in faces if np.isfinite(face.points).mean() >= least]
     if lacking := len(faces) - len(usable):
         log.warning("%d of %d faces are left out, as most of their points are missing", lacking, len(faces))
     return usable
@@ -177,9 +176,8 @@ class Dataset:
             name, where = _name(still), f"face {index}"
             box = np.zeros(4) if given is None else checked_box(given[index], where)
             mask = None if covered is None else covered[index]
-            faces.append(
-                AnnotatedFace(still, name, name, checked_points(shapes[index], where), box, "", where, mask)
-            )
+            own = checked_points(shapes[index], where)
+            faces.append(AnnotatedFace(still, name, name, own, box, "", where, mask))
         if not (faces := with_enough_points(faces)):
             raise InputError("the data set has no face with half of its points or more")
         if given is None:
@@ -233,10 +231,8 @@ def gather_validation(data: Data, training: list[AnnotatedFace]) -> list[Annotat
     faces, first = gather_faces(data, "validation")[0], training[-1].data_set + 1
     if (own := len(faces[0].points)) != (usual := len(training[0].points)):
         raise InputError(f"{faces[0].where}: {own} points, where the training faces have {usual}")
-    return [
-        dataclasses.replace(face, data_set=first + face.data_set)
-        for face in _in_order_of(training[0].names, faces)
-    ]
+    ordered = _in_order_of(training[0].names, faces)
+    return [dataclasses.replace(face, data_set=first + face.data_set) for face in ordered]
 
 
 def _in_order_of(names: tuple[str, ...], faces: list[AnnotatedFace]) -> list[AnnotatedFace]:

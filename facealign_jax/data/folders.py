@@ -105,7 +105,5 @@ def split_of(names: Iterable[str], where: Path) -> str:
     )
     found = sorted({split for splits in each if len(splits) == 1 for split in splits})
     if len(found) > 1:
-        raise InputError(
-            f"{where}: its path says both {found[0]} and {found[1]}; name the folder or list to use"
-        )
+        raise InputError(f"{where}: its path says both {found[0]} and {found[1]}; name the folder or list")
     return found[0] if found else ""

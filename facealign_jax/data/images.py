@@ -125,13 +125,12 @@ def _opened(given: ImageInput) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError as error:
         if name.lower().endswith(_HEIC_SUFFIXES) and not _has_heic():
             raise InputError(
-                f'{name}: HEIC needs the heic extra: pip install "facealign-jax[heic]"'
+                f'{name}: HEIC needs the heic extra: pip install ".[heic]" in the clone'
             ) from None
         raise InputError(f"{name}: not an image in a format that can be read") from error
     except Exception as error:  # each of Pillow's decoders fails in a way of its own
-        raise InputError(
-            f"{name}: can't read the image: {getattr(error, 'strerror', '') or error}"
-        ) from error
+        cause = getattr(error, "strerror", "") or error
+        raise InputError(f"{name}: can't read the image: {cause}") from error
 
 
 def _open(given: ImageInput, stack: contextlib.ExitStack) -> Image.Image:
@@ -225,9 +224,8 @@ def _decoded(image: Image.Image) -> np.ndarray:
         decoded, pages = cv2.imdecodemulti(data, cv2.IMREAD_UNCHANGED, None, (page, page + 1))
         if not decoded:
             raise OSError("it is truncated or damaged")
-        return cv2.cvtColor(
-            bgr := pages[0], cv2.COLOR_BGR2RGB if bgr.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, bgr
-        )
+        bgr = pages[0]
+        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB if bgr.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, bgr)
     image.load()  # which may turn a TIFF, and so change its size
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
 

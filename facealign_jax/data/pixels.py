@@ -140,7 +140,6 @@ def cut_window(image: np.ndarray, box: np.ndarray, size: int, context: float) ->
     width, height = last - first
     inside = to_grey(image[top : top + height * step, left : left + width * step])
     inside = cv2.resize(inside, (width, height), interpolation=cv2.INTER_AREA)
-    pixels = cv2.copyMakeBorder(
-        inside, first[1], size - last[1], first[0], size - last[0], cv2.BORDER_REPLICATE
-    )
+    (above, below), (before, after) = (first[1], size - last[1]), (first[0], size - last[0])
+    pixels = cv2.copyMakeBorder(inside, above, below, before, after, cv2.BORDER_REPLICATE)
     return Window(pixels, corner + (step - 1) / 2, step)

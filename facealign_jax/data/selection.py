@@ -112,9 +112,7 @@ def find_annotation_files(path: Path) -> list[AnnotationFiles]:
     loose = [AnnotationFiles(reader, root, files.pop(reader)) for reader in _LOOSE if reader in files]
     if root != path:
         return [group for group in loose if group.reader.suffix == path.suffix.lower()]
-    return loose + [
-        AnnotationFiles(reader, root, [file]) for reader, lists in files.items() for file in lists
-    ]
+    return loose + [AnnotationFiles(reader, root, [file]) for reader in files for file in files[reader]]
 
 
 def _reader_of(file: Path) -> Reader | None:
@@ -163,9 +161,8 @@ def select(path: Path, purpose: Purpose) -> tuple[Part, list[Annotation]]:
     if not parts:
         raise InputError(f"{path}: no {purpose} faces: expected a list, or .pts or labelme files")
     if not split and any(splits):
-        raise InputError(
-            f"{path}: no {purpose} faces by their names; to use others, name {_choices(map(_narrowed, parts))}"
-        )
+        choices = _choices(map(_narrowed, parts))
+        raise InputError(f"{path}: no {purpose} faces by their names; to use others, name {choices}")
     # Folders named for a split may hold predictions, beside a list that has the truth about their images.
     if split and not chosen[0].group.is_list:
         chosen += [part for part in parts if part.group.is_list and not part.split]
@@ -198,14 +195,10 @@ def _by_image_folder(root: Path, purpose: Purpose, annotations: list[Annotation]
     """Divides annotations by their images' folders, for when their own names say nothing."""
     folders = {face.still.path.parent for face in annotations}
     inside = {folder: Path(relative_name(folder, root)) for folder in sorted(folders)}
-    names = {
-        f: "" if path.is_absolute() or ".." in path.parts else path.as_posix() for f, path in inside.items()
-    }
+    names = {f: "" if own.is_absolute() or ".." in own.parts else own.as_posix() for f, own in inside.items()}
     splits = {folder: split_of(name.split("/"), folder) for folder, name in names.items()}
     if not any(splits.values()):
-        hinted = [
-            [folder for folder, name in names.items() if word in name.lower()] for word in ("train", "test")
-        ]
+        hinted = [[f for f, name in names.items() if word in name.lower()] for word in ("train", "test")]
         if all(hinted) and hinted[0] != hinted[1]:
             raise InputError(f"{root}: may be divided into {hinted[0][0]} and {hinted[1][0]}; name one")
         return annotations

@@ -43,16 +43,13 @@ def find_boxes(root: Path, faces: list[Annotation], csv: Path | None) -> list[np
             for file in files
             for name, box in read_ibug_boxes(file).items()
         }
-        found = [
-            listed.get((_ibug_folder(face.still.path), _bare_name(face.still.path.name))) for face in faces
-        ]
+        images = [face.still.path for face in faces]
+        found = [listed.get((_ibug_folder(image), _bare_name(image.name))) for image in images]
     else:
         log.warning("%s has no boxes, so each face's box is made from its points", root)
         return boxes_from_points(np.stack([face.points for face in faces]))
     if missing := [face.still.path for face, box in zip(faces, found, strict=True) if box is None]:
-        raise InputError(
-            f"{listing}: no box for {missing[0]} ({len(missing)} of {len(faces)} faces lack one)"
-        )
+        raise InputError(f"{listing}: no box for {missing[0]} ({len(missing)} of {len(faces)} lack one)")
     return [box for box in found if box is not None]
 
 
@@ -65,9 +62,8 @@ def boxes_from_points(shapes: np.ndarray) -> list[np.ndarray]:
     boxes, scheme = [known_extent(points) for points in shapes], scheme_for(shapes)
     if not scheme.eyes:
         return boxes
-    growth = np.nanmedian(
-        _FACE_OVER_PUPILS * inter_pupil_distance(shapes, scheme) / list(map(box_size, boxes))
-    )
+    sizes = list(map(box_size, boxes))
+    growth = np.nanmedian(_FACE_OVER_PUPILS * inter_pupil_distance(shapes, scheme) / sizes)
     margin = (growth - 1) / 2 if growth > 1.1 else 0
     return [box + margin * np.concatenate([box[:2] - box[2:], box[2:] - box[:2]]) for box in boxes]
 
@@ -139,15 +135,10 @@ def _parse_scheme(content: dict[str, Any], size: int) -> Scheme:
     def field(name: str, value: Any) -> Any:
         if name == "parts":
             return tuple((part, indices(name, points)) for part, points in dict(value).items())
-        return (
-            tuple(indices(name, group) for group in value)
-            if name in ("eyes", "regions")
-            else indices(name, value)
-        )
+        is_grouped = name in ("eyes", "regions")
+        return tuple(indices(name, group) for group in value) if is_grouped else indices(name, value)
 
-    scheme = Scheme(
-        size, **{name: field(name, value) for name, value in content.items() if name != "size" and value}
-    )
+    scheme = Scheme(size, **{key: field(key, own) for key, own in content.items() if key != "size" and own})
     for name in ("eyes", "eye_corners", "mouth_corners"):
         if (pair := getattr(scheme, name)) and not len(pair) == len(set(pair)) == 2:
             raise ValueError(f"{name} needs a left and a right one")

@@ -159,9 +159,8 @@ def read_table(path: Path) -> Table:
     header, *rows = _rows(path, lines, start, dialect, code_page)
     columns = list(map(_column_name, header.cells))
     # Tables that were joined end to end repeat their header.
-    return Table(
-        path, columns, [row for row in rows if row.cells != header.cells], dialect.delimiter, header.cells
-    )
+    rows = [row for row in rows if row.cells != header.cells]
+    return Table(path, columns, rows, dialect.delimiter, header.cells)
 
 
 def read_columns(path: Path) -> list[str]:
@@ -184,13 +183,8 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, type[csv.Dialect]]:
             continue
         if _image_column(columns) and len(set(columns) - {""}) > 1:
             # A title may have the word "image" too, but it has no column for a coordinate.
-            headers.append(
-                (
-                    not any(re.fullmatch(r"(b?box)?(x(\d+|min)?|left)|x\w+|\w+x\d*", c) for c in columns),
-                    index,
-                    dialect,
-                )
-            )
+            is_title = not any(re.fullmatch(r"(b?box)?(x(\d+|min)?|left)|x\w+|\w+x\d*", c) for c in columns)
+            headers.append((is_title, index, dialect))
     if not headers:
         raise InputError(f"{path}: a line must name the columns, as in image,x0,y0,x1,y1")
     return min(headers)[1:]

@@ -106,9 +106,8 @@ def read_wflw(listing: Path) -> Entries:
     def annotation(line: str, where: str) -> Annotation:
         *numbers, name = line.split(maxsplit=_WFLW_NUMBERS)
         if len(numbers) != _WFLW_NUMBERS:
-            raise InputError(
-                f"{where}: a WFLW line has {_WFLW_NUMBERS} numbers and a path, not {len(numbers)}"
-            )
+            cause = f"a WFLW line has {_WFLW_NUMBERS} numbers and a path, not {len(numbers)}"
+            raise InputError(f"{where}: {cause}")
         points, box = numbers[:_WFLW_COORDINATES], numbers[_WFLW_COORDINATES : _WFLW_COORDINATES + 4]
         image = Still(find_image(listing, name, where, "WFLW_images"))
         return Annotation(image, checked_points(points, where), where, checked_box(box, where))
@@ -160,9 +159,8 @@ def _named_points(columns: list[str]) -> dict[str, tuple[str, str]]:
     pairs, present = {}, set(columns)
     for column in columns:
         for before, after in ((column[: x.start()], column[x.end() :]) for x in re.finditer("x", column)):
-            is_box = re.fullmatch(r"x\d*|.*box.*|.*(xmin|xmax|minx|maxx)\d*", column) or any(
-                f"{before}{side}{after}" in present for side in ("w", "width")
-            )
+            has_width = any(f"{before}{side}{after}" in present for side in ("w", "width"))
+            is_box = has_width or re.fullmatch(r"x\d*|.*box.*|.*(xmin|xmax|minx|maxx)\d*", column)
             if f"{before}y{after}" in present and not is_box:
                 pairs[before + after] = column, f"{before}y{after}"
     if len({natural_order(name)[::2] for name in pairs}) == 1:

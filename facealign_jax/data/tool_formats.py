@@ -1,6 +1,7 @@
 """What labelling tools save: COCO keypoints, labelme's JSON and dlib's XML. Others are only recognised."""
 
 import collections
+import functools
 import json
 import os
 import re
@@ -102,10 +103,8 @@ def read_coco(listing: Path) -> Entries:
 
     def annotation(row: dict[str, Any], where: str) -> Annotation:
         try:
-            (image, *others), keypoints = (
-                images[row["image_id"]],
-                np.array(row[points_key], float).reshape(-1, 3),
-            )
+            image, *others = images[row["image_id"]]
+            keypoints = np.array(row[points_key], float).reshape(-1, 3)
             name, bbox = str(image["file_name"]), list(row.get(box_key) or ())
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{where}: needs a listed image_id, and three numbers a keypoint") from None
@@ -115,13 +114,11 @@ def read_coco(listing: Path) -> Entries:
         box = box_from_sizes(bbox, where) if any(bbox) else None
         size = stated_size(image.get("width"), image.get("height"))
         covered = keypoints[:, 2] == _COVERED if tells_occlusion else None
-        return Annotation(
-            Still(_find_coco_image(listing, name, where, folders)), points, where, box, size, covered
-        )
+        still = Still(_find_coco_image(listing, name, where, folders))
+        return Annotation(still, points, where, box, size, covered)
 
-    return (
-        attempt(annotation, row, f"{listing}, annotation {row.get('id', i)}") for i, row in enumerate(rows)
-    )
+    places = (f"{listing}, annotation {row.get('id', index)}" for index, row in enumerate(rows))
+    return map(functools.partial(attempt, annotation), rows, places)
 
 
 def _has_visible_point(keypoints: Any) -> bool:
@@ -195,9 +192,7 @@ def read_labelme(folder: Path, files: list[Path]) -> Entries:
                 raise InputError(f"{face.where}: {name!r} has {len(points)} points, and elsewhere {count}")
         if len(face.rectangles) > 1:
             raise InputError(f"{face.where}: has several rectangles; give each face a group_id")
-        rows = [
-            row for label, count in lengths.items() for row in face.marks.get(label, [[np.nan] * 2] * count)
-        ]
+        rows = [row for label, n in lengths.items() for row in face.marks.get(label, [[np.nan] * 2] * n)]
         box = checked_box(face.rectangles[0], face.where) + LABELME_SHIFT if face.rectangles else None
         beside = files_named(face.image, [face.file.parent])
         if not (image := beside[0] if beside else images.find(face.file, Path(face.image).name)):

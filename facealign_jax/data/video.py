@@ -103,9 +103,8 @@ def read_video(
         raise InputError(f"{path}: has no frame from {start} to {end} s; the last is at {decoder.time:.3f} s")
     if faults := [(time, is_lost) for time, is_lost in decoder.faults if start <= time < end]:
         lost = sum(is_lost for _, is_lost in faults)
-        loss = (
-            f"{lost} frame{' is' if lost == 1 else 's are'} lost" if lost else "frames may be lost or marred"
-        )
+        counted = f"{lost} frame{' is' if lost == 1 else 's are'} lost"
+        loss = counted if lost else "frames may be lost or marred"
         rest = f"after {decoder.time:.2f} s the rest is lost" if decoder.breaks_off else "the rest is read"
         raise DamagedVideo(f"{path}: damaged or truncated at {min(faults)[0]:.2f} s: {loss}; {rest}")
 
@@ -151,9 +150,7 @@ def open_video(path: Path) -> Iterator[av.VideoStream]:
         raise InputError(f"{path}: not a video that can be read, or a truncated one ({cause})") from error
     with container:
         cover = av.stream.Disposition.attached_pic
-        streams = [
-            each for each in container.streams.video if each.codec_context and cover not in each.disposition
-        ]
+        streams = [s for s in container.streams.video if s.codec_context and cover not in s.disposition]
         if not streams:
             raise InputError(f"{path}: has no video that can be decoded")
         yield max(streams, key=_rank)
@@ -213,9 +210,8 @@ def _letterboxed(pixels: np.ndarray, stretch: float, height: int, width: int) ->
     sides = np.array([stretch * pixels.shape[1], pixels.shape[0]])
     scale = min(np.array([width, height]) / sides)
     across, down = np.maximum(np.round(scale * sides), 1).astype(int).tolist()
-    fitted = cv2.resize(
-        pixels, (across, down), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
-    )
+    method = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    fitted = cv2.resize(pixels, (across, down), interpolation=method)
     left, top = (width - across) // 2, (height - down) // 2
     return np.pad(fitted, ((top, height - down - top), (left, width - across - left), (0, 0)))
 

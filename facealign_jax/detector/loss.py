@@ -64,12 +64,9 @@ def scene_losses(detector: Detector, positives: int, negatives: int, scene: Scen
     wanted = scene.counted & (sides >= SMALLEST_PX) & (sides <= LARGEST_PX)
     proposals = detector.proposal(scene.pixels)
     key = jax.random.wrap_key_data(scene.seed, impl="threefry2x32")
-    regions = jnp.concatenate(
-        [
-            _around_faces(key, scene.regions, wanted, positives),
-            _hard_negatives(jax.lax.stop_gradient(proposals), scene.regions, negatives),
-        ]
-    )
+    on_faces = _around_faces(key, scene.regions, wanted, positives)
+    on_clutter = _hard_negatives(jax.lax.stop_gradient(proposals), scene.regions, negatives)
+    regions = jnp.concatenate([on_faces, on_clutter])
     refinement = jax.vmap(lambda region: _refinement_losses(detector, scene, region))(regions)
     return Losses(*_proposal_losses(proposals, scene.regions, wanted), *(each.sum() for each in refinement))
 

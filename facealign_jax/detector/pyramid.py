@@ -25,10 +25,8 @@ class AtlasLevel(NamedTuple):
 
     def slices(self, unit: int = 1) -> tuple[slice, slice]:
         """Gives its rows and columns, in pixels or in cells of `unit` pixels."""
-        return (
-            slice(self.top // unit, -(-(self.top + self.height) // unit)),
-            slice(self.left // unit, -(-(self.left + self.width) // unit)),
-        )
+        bottom, right = (-(-end // unit) for end in (self.top + self.height, self.left + self.width))
+        return slice(self.top // unit, bottom), slice(self.left // unit, right)
 
 
 class ImagePyramid(NamedTuple):
@@ -56,9 +54,8 @@ class ImagePyramid(NamedTuple):
         atlas = jnp.zeros((*self.shape, 3), jnp.float32)
         for index, level in enumerate(self.levels):
             image = average_pool(image, 2) if index else image
-            margins = [
-                (own.start, side - own.stop) for own, side in zip(level.slices(), self.shape, strict=True)
-            ]
+            spans = zip(level.slices(), self.shape, strict=True)
+            margins = [(own.start, side - own.stop) for own, side in spans]
             atlas += jnp.pad(image, (*margins, (0, 0)))
         return atlas
 

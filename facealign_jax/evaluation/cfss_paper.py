@@ -40,13 +40,7 @@ _TABLE_1 = {
 }
 
 _TRAINING_FACES, _STARTS, _REGRESSORS = 800, 4, 3
-_STAGES = {
-    "stages.face_px": (60,) * _REGRESSORS,
-    "stages.cell_px": 6,
-    "stages.ridge": 0.3,
-    "stages.components": 20,
-    "stages.shared_pca": True,
-}
+_STAGES = {"face_px": (60,) * _REGRESSORS, "cell_px": 6, "ridge": 0.3, "components": 20, "shared_pca": True}
 _EDGES = (0, 10, 15, 20, 30, 45)
 
 
@@ -57,9 +51,8 @@ def cfss_sections(lab: Lab) -> Iterator[Section]:
 def alone(lab: Lab, run: Experiment, folder: str) -> Experiment:
     """Trains on LFPW or HELEN only. Eq. 2's penalty stays, which is more for each of the fewer faces."""
     faces = [face for face in lab.training if f"{folder}/" in face.name.lower()]
-    ridges = tuple(
-        round(own * len(lab.training) / len(faces), 3) for own in load_config(run.config).stages.ridge
-    )
+    stages = load_config(run.config).stages
+    ridges = tuple(round(own * len(lab.training) / len(faces), 3) for own in stages.ridge)
     return Experiment(f"{run.name}_{folder}", run.config, {"stages.ridge": ridges}, Subset(lab.data, faces))
 
 
@@ -111,22 +104,15 @@ def _table_2(lab: Lab) -> Section:
     def row(label: str, sdm: Experiment, cfss: Experiment, paper: tuple[float, ...]) -> list[str]:
         starts = lab.errors(voting(sdm), change=_one_vote), lab.errors(voting(sdm)), lab.errors(sdm)
         drawn = lab.errors(cfss, result="drawn")
-        return [
-            label,
-            *_beside([*map(final, starts), drawn[:, :, 1], drawn[:, :, 2], final(lab.errors(cfss))], paper),
-        ]
+        ours = [*map(final, starts), drawn[:, :, 1], drawn[:, :, 2], final(lab.errors(cfss))]
+        return [label, *_beside(ours, paper)]
 
     starts = ("SDM, random start", "SDM, voting", "SDM, mean start")
     header = ["Features", *starts, "Stage 1", "Stage 2", "Stage 3"]
-    return Section(
-        "CFSS, Table 2",
-        "The full set. After stages 1 and 2 the error is that of the candidates drawn for the next stage.",
-        [
-            header,
-            row("SIFT", SDM, CFSS, (10.68, 8.17, 7.50, 13.68, 8.18, 5.76)),
-            row("Hybrid", hybrid_sdm(), PRACTICAL, (15.36, 11.62, 10.20, 18.68, 11.43, 5.99)),
-        ],
-    )
+    sift = row("SIFT", SDM, CFSS, (10.68, 8.17, 7.50, 13.68, 8.18, 5.76))
+    hybrid = row("Hybrid", hybrid_sdm(), PRACTICAL, (15.36, 11.62, 10.20, 18.68, 11.43, 5.99))
+    text = "The full set. After stages 1 and 2 the error is that of the candidates drawn for the next stage."
+    return Section("CFSS, Table 2", text, [header, sift, hybrid])
 
 
 def _claims(lab: Lab) -> Section:
@@ -162,12 +148,11 @@ def _figure_2(lab: Lab) -> Section:
     train, held_out = _samples(training[:_TRAINING_FACES], _STARTS), _samples(validation, 3 * _STARTS)
     before, figure = _sample_errors(held_out.shape, held_out), Figure(figsize=(6, 4), layout="constrained")
     bins = [(before >= low) & (before < high) for low, high in itertools.pairwise(_EDGES)]
-    table: list[list[object]] = [
-        ["Feature", *(f"From {a} to {b}" for a, b in itertools.pairwise(_EDGES)), "ms per crop"]
-    ]
+    spans = (f"From {low} to {high}" for low, high in itertools.pairwise(_EDGES))
+    table: list[list[object]] = [["Feature", *spans, "ms per crop"]]
     axes = figure.add_subplot(xlabel="NME at the start", ylabel="NME at the end")
     for name in ("sift", "hog", "brief", "edge_brief", "learned"):
-        config = load_config("sdm:paper", _STAGES | {"stages.feature": name})
+        config = load_config("sdm:paper", {"stages": _STAGES | {"feature": name}})
         task = Task(config, IBUG_68, learned.mean_shape, learned.mean_shape[None])
         data = Split((train,), held_out)
         for settings in stage_settings(config):

@@ -38,10 +38,8 @@ def portrait_view(
     """Draws the portrait in RGB. The face's size and centre are shares of the side, and `roll` is in degrees."""
     image = read_image(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False), colour=True)
     scale = face_share * side / (_BOX[2] - _BOX[0])
-    image, box = (
-        cv2.resize(image, None, fx=float(scale), fy=float(scale), interpolation=cv2.INTER_AREA),
-        scale * _BOX,
-    )
+    image = cv2.resize(image, None, fx=float(scale), fy=float(scale), interpolation=cv2.INTER_AREA)
+    box = scale * _BOX
     middle = (box[:2] + box[2:]) / 2
     shift, move = side * np.array(centre) - middle, cv2.getRotationMatrix2D(middle.tolist(), -roll, 1)
     move[:, 2] += shift
@@ -87,10 +85,8 @@ def check_prediction(
 
 def check_training(method: str, faces: Portraits) -> tuple[float, float]:
     """Trains the method's smoke config, and measures the seconds, and the NME on other copies."""
-    training, test = (
-        Dataset(faces.images[rows], faces.points[rows], faces.boxes[rows])
-        for rows in (slice(_TEST_FACES, None), slice(_TEST_FACES))
-    )
+    parts = slice(_TEST_FACES, None), slice(_TEST_FACES)
+    training, test = (Dataset(faces.images[rows], faces.points[rows], faces.boxes[rows]) for rows in parts)
     seconds, model = timed(lambda: train(f"{method}:smoke", training, cross_validation=0))
     return seconds, evaluate(model, test)["nme"]
 

@@ -49,9 +49,8 @@ def face_set(faces: list[AnnotatedFace], seed: int = 0) -> FaceSet:
         face, image = faces[index], faces[index].pixels()
         window = cut_out(image, face.box).window
         canvas, truth = _canvas(window.pixels, window.from_image(face.box), window.from_image(face.points))
-        background = pick_background(
-            np.random.default_rng([seed, index]), image, [known_extent(face.points)], []
-        )
+        rng = np.random.default_rng([seed, index])
+        background = pick_background(rng, image, [known_extent(face.points)], [])
         # A few pixels may be above 255, and would wrap round to black.
         levels = np.asarray(canvas) * (255 / max(255, float(canvas.max())))
         return levels.round().astype(np.uint8), truth, background
@@ -62,9 +61,8 @@ def face_set(faces: list[AnnotatedFace], seed: int = 0) -> FaceSet:
 def with_occluders(faces: FaceSet, seed: int = 0) -> FaceSet:
     keys = jax.random.split(jax.random.key(seed), len(faces.truth))
     paste = jax.jit(jax.vmap(paste_occluder, (0, 0, 0, 0, None)))
-    return faces._replace(
-        canvases=np.asarray(paste(keys, faces.canvases, faces.backgrounds, faces.truth, 1.0)[0])
-    )
+    canvases, _ = paste(keys, faces.canvases, faces.backgrounds, faces.truth, 1.0)
+    return faces._replace(canvases=np.asarray(canvases))
 
 
 @jax.jit
@@ -125,9 +123,8 @@ class Lab:
 
     def model(self, run: Experiment, seed: int = 0) -> Model:
         name, overrides = f"{run.name}_seed_{seed}", {**run.overrides, "seed": seed}
-        return trained_model(
-            run.faces or Subset(self.data, self.training), self.workdir, name, run.config, overrides
-        )
+        faces = run.faces or Subset(self.data, self.training)
+        return trained_model(faces, self.workdir, name, run.config, overrides)
 
     def errors(
         self,

@@ -97,9 +97,8 @@ def _html(section: Section) -> str:
     parts.append("</table>")
     if section.figure:
         section.figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
-        parts.append(
-            f'<img alt="" src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
-        )
+        encoded = base64.b64encode(picture.getvalue()).decode()
+        parts.append(f'<img alt="" src="data:image/png;base64,{encoded}">')
     return "".join(parts)
 
 

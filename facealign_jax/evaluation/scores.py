@@ -50,12 +50,9 @@ class Scores:
         with np.errstate(divide="ignore", invalid="ignore"):
             self.errors = {name: point_errors(points, truth, scheme, name) for name in names}
         has_profiles = names != normalisers_for(scheme)
-        self._judge, self._limit = (
-            (names[0], _PROFILE_FAILURE_PERCENT) if has_profiles else (names[-1], FAILURE_PERCENT)
-        )
-        subsets = {
-            name: [face.subset == name for face in faces] for name in ("common", "challenging", *VIEWS)
-        }
+        self._judge = names[0] if has_profiles else names[-1]
+        self._limit = _PROFILE_FAILURE_PERCENT if has_profiles else FAILURE_PERCENT
+        subsets = {own: [face.subset == own for face in faces] for own in ("common", "challenging", *VIEWS)}
         subsets |= {name: [face.name.startswith(f"{name}/") for face in faces] for name in ("lfpw", "helen")}
         self.subsets = {name: np.array(mask) for name, mask in subsets.items() if any(mask)}
         self.subsets["full"] = np.ones(len(faces), bool)
@@ -128,9 +125,7 @@ def _box(model: Model, face: AnnotatedFace) -> np.ndarray:
     if model.heads:
         return fitted
     # The fitted box gives away where the points are, which would flatter a model from scratch.
-    detected = [
-        found.box for found in align(face.still, model) if on_same_face(found.box[None], fitted).any()
-    ]
+    detected = [own.box for own in align(face.still, model) if on_same_face(own.box[None], fitted).any()]
     return min(detected, key=lambda box: np.abs(box - fitted).sum(), default=fitted)
 
 
@@ -148,11 +143,8 @@ def _occlusion_terms(pairs: list[tuple[Face, AnnotatedFace]]) -> dict[str, np.nd
     if not rows:
         return {}
     occlusion, covered, labelled = map(np.concatenate, zip(*rows, strict=True))
-    recall = (
-        [recall_at_precision(occlusion[labelled], covered[labelled], _PRECISION)]
-        if covered[labelled].any()
-        else []
-    )
+    scores, truth = occlusion[labelled], covered[labelled]
+    recall = [recall_at_precision(scores, truth, _PRECISION)] if truth.any() else []
     return {"covered_recall": 100 * np.array(recall), "far_side_flagged": 100 * (occlusion[~labelled] > 0.5)}
 
 
@@ -163,12 +155,8 @@ def format_table(scores: Scores) -> str:
     lines = [" " * width + "".join(f"{subset:>13}" for subset in columns)]
     for name in columns["full"]:
         digits = 0 if name == "faces" else 3 if name == "auc" else 2
-        lines.append(
-            f"{labels[name]:<{width}}"
-            + "".join(
-                f"{column[name]:13.{digits}f}" if name in column else " " * 13 for column in columns.values()
-            )
-        )
+        cells = (f"{own[name]:13.{digits}f}" if name in own else " " * 13 for own in columns.values())
+        lines.append(f"{labels[name]:<{width}}" + "".join(cells))
     return "\n".join(lines)
 
 
@@ -176,9 +164,7 @@ def write_scores(scores: Scores, folder: Path) -> None:
     from matplotlib.figure import Figure  # slow to import, and needed only here
 
     labels = scores.labels("error")
-    metrics = {
-        subset: {labels[name]: x for name, x in scores.figures(subset).items()} for subset in scores.subsets
-    }
+    metrics = {own: {labels[name]: x for name, x in scores.figures(own).items()} for own in scores.subsets}
     with replacing(folder / "metrics.json") as file:
         file.write(json.dumps(metrics, indent=2).encode())
     panels = {f"NME, % of {name}": errors for name, errors in scores.errors.items()}

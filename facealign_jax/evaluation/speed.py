@@ -42,17 +42,14 @@ def load_dlib() -> Contender:
         raise InputError('the benchmark needs dlib: pip install ".[benchmark]" in the project\'s folder')
     import dlib
 
-    predictor = dlib.shape_predictor(
-        str(Path(models.origin).parent / "models/shape_predictor_68_face_landmarks.dat")
-    )
+    weights = Path(models.origin).parent / "models/shape_predictor_68_face_landmarks.dat"
+    predictor = dlib.shape_predictor(str(weights))
 
     def align(image: np.ndarray, box: np.ndarray) -> np.ndarray:
         # Its model expects its own detector's boxes: square, 7% larger and 8% higher.
         size = box_size(box)
         x, y, half = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2 - 0.08 * size, 1.07 * size / 2
-        found = predictor(
-            image, dlib.rectangle(round(x - half), round(y - half), round(x + half), round(y + half))
-        )
+        found = predictor(image, dlib.rectangle(*map(round, (x - half, y - half, x + half, y + half))))
         return np.array([(point.x, point.y) for point in found.parts()])
 
     return Contender(align)
@@ -125,9 +122,8 @@ def measure(model: Model, dlib: Contender, faces: TimedFaces) -> tuple[Race, Cos
     megaflops, megabytes = analysis["flops"] / 1e6, sum(leaf.nbytes for leaf in jax.tree.leaves(model)) / 1e6
     gigaflops, gigabytes = core_rates()
     floor = max(megaflops / gigaflops, megabytes / gigabytes)
-    return race(ours, dlib, faces), Costs(
-        _throughput(model, faces), compile_seconds, megaflops, megabytes, floor
-    )
+    speed = race(ours, dlib, faces)
+    return speed, Costs(_throughput(model, faces), compile_seconds, megaflops, megabytes, floor)
 
 
 @functools.cache
@@ -176,10 +172,8 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 def _loop(contender: Contender, faces: TimedFaces) -> tuple[float, list[np.ndarray]]:
     """Aligns every face, and gives the median milliseconds and the points."""
-    runs = [
-        timed(contender.align, contender.prepare(image), box)
-        for image, box in zip(faces.images, faces.boxes, strict=True)
-    ]
+    rows = zip(faces.images, faces.boxes, strict=True)
+    runs = [timed(contender.align, contender.prepare(image), box) for image, box in rows]
     return 1000 * float(np.median([seconds for seconds, _ in runs])), [points for _, points in runs]
 
 

@@ -6,7 +6,7 @@ Faces of MERL-RAV and AFLW2000 stand for its MVFW and OCFW, which are not distri
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import jax
 import numpy as np
@@ -28,14 +28,10 @@ from facealign_jax.srd.stage import Srd
 
 SDM, SRD, OSRD = (Experiment(name, f"{name}:paper", repeated=True) for name in ("sdm", "srd", "osrd"))
 
-_VARIATIONS: dict[str, dict[str, Any]] = {
-    "plain": {},
-    "joint": {"learning": "joint"},
-    "hog": {"stages.feature": "hog"},
-    "penalty_0.01": {"penalty": 0.01},
-    "penalty_0.1": {"penalty": 0.1},
-    "atoms_50": {"atoms": 50},
-    "atoms_200": {"atoms": 200},
+_VARIATIONS: dict[str, dict[str, object]] = {
+    **{"plain": {}, "joint": {"learning": "joint"}, "hog": {"stages.feature": "hog"}},
+    **{f"penalty_{penalty}": {"penalty": penalty} for penalty in (0.01, 0.1)},
+    **{f"atoms_{atoms}": {"atoms": atoms} for atoms in (50, 200)},
 }
 # About as many as the paper's LFPW has.
 _VARIED_FACES = 1200
@@ -69,9 +65,7 @@ def srd_sections(lab: Lab, wild: WildData | None) -> Iterator[Section]:
 
 def wild_runs(wild: WildData) -> tuple[Experiment, ...]:
     """Gives SDM and SRD on faces of every view, and SRD and OSRD on faces without occluders."""
-    views, clear = (
-        wild.training._replace(faces=pick(wild.training.faces)) for pick in (across_views, unoccluded)
-    )
+    views, clear = (Subset(wild.training.path, f(wild.training.faces)) for f in (across_views, unoccluded))
     return (
         *(run._replace(name=f"{run.name}_views", faces=views) for run in (SDM, SRD)),
         *(run._replace(name=f"{run.name}_unoccluded", faces=clear) for run in (SRD, OSRD)),
@@ -119,9 +113,8 @@ def _on_wild_faces(lab: Lab, wild: WildData) -> Iterator[Section]:
     for view in VIEWS:
         if (members := wild.test.subset(view)).sum() > 1:
             ours, theirs = final(srd)[:, members], final(sdm)[:, members]
-            table.append(
-                [view, str(members.sum()), theirs.mean(), ours.mean(), str(paired_gain(ours, theirs))]
-            )
+            gain = str(paired_gain(ours, theirs))
+            table.append([view, str(members.sum()), theirs.mean(), ours.mean(), gain])
     half, full = VIEW_LIMITS
     yield Section(
         "SRD, across views",
@@ -185,43 +178,34 @@ def gains_by_landmark(srd: np.ndarray, sdm: np.ndarray, mean_shape: np.ndarray) 
     """Draws Figure 5(a), from two models' `Lab.errors`."""
     gains = 100 * (1 - np.nanmean(srd[:, :, -1], (0, 1)) / np.nanmean(sdm[:, :, -1], (0, 1)))
     figure, limit = Figure(figsize=(5.5, 4.5), layout="constrained"), np.abs(gains).max()
-    axes = figure.add_subplot(
-        aspect="equal", xticks=[], yticks=[], title="SRD's gain on SDM at each landmark"
-    )
+    axes = figure.add_subplot(aspect="equal", xticks=[], yticks=[], title="SRD's gain on SDM, by landmark")
     x, y = mean_shape.T
-    figure.colorbar(
-        axes.scatter(x, -y, 90, gains, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="k"), label="%"
-    )
+    dots = axes.scatter(x, -y, 90, gains, cmap="RdBu", vmin=-limit, vmax=limit, edgecolors="k")
+    figure.colorbar(dots, label="%")
     return figure
 
 
 def shape_atoms(model: Model) -> Section:
     atoms = np.asarray(cast(Srd, model.aligner).stages[0].shape_atoms.weights)
-    shapes = np.asarray(model.mean_shape) + (0.8 * atoms / np.linalg.norm(atoms, axis=1)[:, None]).reshape(
-        len(atoms), -1, 2
-    )
+    moves = 0.8 * atoms / np.linalg.norm(atoms, axis=1)[:, None]
+    shapes = np.asarray(model.mean_shape) + moves.reshape(len(atoms), -1, 2)
     figure = Figure(figsize=(12, 3.2), layout="constrained")
     axes = figure.add_subplot(aspect="equal", xticks=[], yticks=[])
     for index, shape in enumerate(shapes):
         axes.plot(shape[:, 0] + 1.4 * (index % 20), -shape[:, 1] - 1.4 * (index // 20), ".", markersize=1.5)
-    return Section(
-        "SRD, Figure 5(b)", "The first stage's shape atoms, added to the mean shape.", figure=figure
-    )
+    return Section("SRD, Figure 5(b)", "The first stage's shape atoms, on the mean shape.", figure=figure)
 
 
 def patterns_in_use(model: Model, canvases: np.ndarray) -> Section:
-    figure, masks = (
-        Figure(figsize=(13, 3.4), layout="constrained"),
-        part_masks(IBUG_68, np.asarray(model.mean_shape)),
-    )
+    figure = Figure(figsize=(13, 3.4), layout="constrained")
+    masks = part_masks(IBUG_68, np.asarray(model.mean_shape))
     for axes, canvas in zip(figure.subplots(1, 4), canvases, strict=False):
         last = jax.jit(trace)(model, canvas, CANVAS_BOX)[-1]
         strengths = np.abs(np.asarray(last["occlusion_codes"])).sum(1)
         axes.imshow(canvas, cmap="gray")
         axes.scatter(*np.asarray(last["shape"]).T, 12, strengths @ masks, cmap="cool")
-        axes.set(
-            xticks=[], yticks=[], title=", ".join(IBUG_68.parts[i][0] for i in np.argsort(-strengths)[:2])
-        )
+        title = ", ".join(IBUG_68.parts[index][0] for index in np.argsort(-strengths)[:2])
+        axes.set(xticks=[], yticks=[], title=title)
     text = "The two patterns with the largest codes. Magenta points have the largest, and cyan ones the smallest."
     return Section("SRD, Figure 6(c)", text, figure=figure)
 
@@ -230,9 +214,8 @@ def bioid_section(data: Path, workdir: Path, detector: HostDetector) -> Section:
     frames = read_faces(data, "train")
     if len(frames) <= _TRAINING_FRAMES or len(frames[0].points) != BIOID_20.size:
         raise InputError(f"{data}: not BioID, with its 20 points as .pts files beside the images")
-    training, test = (
-        _detected(part, detector) for part in (frames[:_TRAINING_FRAMES], frames[_TRAINING_FRAMES:])
-    )
+    training = _detected(frames[:_TRAINING_FRAMES], detector)
+    test = _detected(frames[_TRAINING_FRAMES:], detector)
     table: list[list[object]] = [["", "17-point NME", *(f"% of faces within {bound}" for bound in _BOUNDS)]]
     figure, thresholds = Figure(figsize=(6, 4), layout="constrained"), np.linspace(0, 15, 301)
     axes = figure.add_subplot(xlabel="17-point NME, % of inter-pupil distance", ylabel="share of faces")

@@ -59,14 +59,12 @@ def _fit_gate(learned: Learned, styles: Styles, samples: Sample, first_style: fl
     weights = np.asarray(shares / shares.sum() / np.maximum(counts, 1), np.float32)
 
     def error_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        error, gradient = _gate_error(
-            styles, np.float32(values), weights, rows, samples.data_set, samples.weight
-        )
+        gate = values.astype(np.float32)
+        error, gradient = _gate_error(styles, gate, weights, rows, samples.data_set, samples.weight)
         return float(error) + _GATE_RIDGE * values @ values, np.asarray(gradient) + 2 * _GATE_RIDGE * values
 
-    best = scipy.optimize.minimize(
-        error_and_gradient, np.zeros(2 * count), jac=True, method="L-BFGS-B", options={"maxfun": 40}
-    )
+    even, options = np.zeros(2 * count), {"maxfun": 40}
+    best = scipy.optimize.minimize(error_and_gradient, even, jac=True, method="L-BFGS-B", options=options)
     return _as_gate(jnp.asarray(best.x, jnp.float32))
 
 

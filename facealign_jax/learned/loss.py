@@ -100,9 +100,8 @@ def laplace_surprise(precision: Float[Array, "landmarks 3"], offsets: Shape) -> 
 
 def _face_or_negative(sample: Sample) -> tuple[Canvas, Bool[Array, ""]]:
     kind, turn = jax.random.uniform(sample_key(sample.seed, 0), (2,), jnp.float32)
-    turned = jnp.select(
-        [turn < 0.3, turn < 0.6], [jnp.rot90(sample.canvas, k) for k in (1, 3)], sample.canvas[::-1]
-    )
+    sideways = [jnp.rot90(sample.canvas, turns) for turns in (1, 3)]
+    turned = jnp.select([turn < 0.3, turn < 0.6], sideways, sample.canvas[::-1])
     is_face = kind > _BACKGROUND_SHARE + _TURNED_SHARE
     negative = jnp.where(kind < _TURNED_SHARE, turned, sample.background)
     return jnp.where(is_face, sample.canvas, negative), is_face

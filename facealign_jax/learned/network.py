@@ -157,9 +157,8 @@ def random_stage(
     """Draws a stage that leaves the shape nearly where it is."""
     landmarks, width = len(mean_shape), settings.width
     nearness = jax.nn.softmax(-jnp.sum((mean_shape[:, None] - mean_shape[None]) ** 2, axis=-1) / _NEIGHBOURS)
-    extractor = LearnedExtractor(
-        backbone.random(next(keys), settings), settings.face_px, settings.crop_px, settings.grid
-    )
+    sizes = settings.face_px, settings.crop_px, settings.grid
+    extractor = LearnedExtractor(backbone.random(next(keys), settings), *sizes)
     canvas = jax.ShapeDtypeStruct((CANVAS_PX, CANVAS_PX), jnp.float32)
     channels = jax.eval_shape(extractor.dense_map, canvas, similarity()).shape[-1]
 

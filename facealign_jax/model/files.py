@@ -157,10 +157,8 @@ def _check_version(path: Path, metadata: dict[str, str]) -> None:
     if metadata.get("format") != FORMAT or not version.isdecimal():
         raise InputError(f"{path}: not a facealign-jax model (a foreign safetensors file)")
     if int(version) > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: format version {version} is newer than this release's {FORMAT_VERSION}; "
-            "upgrade facealign-jax"
-        )
+        cause = f"format version {version} is newer than this release's {FORMAT_VERSION}"
+        raise InputError(f"{path}: {cause}; upgrade facealign-jax")
 
 
 def _checksum(metadata: dict[str, str], tensors: dict[str, np.ndarray]) -> str:

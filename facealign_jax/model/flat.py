@@ -111,9 +111,8 @@ def migrate(structure: str, arrays: dict[str, Any]) -> Flat:
         if isinstance(node, dict) and "array" in node:
             return {path: arrays[node["array"]]}
         if isinstance(node, dict):
-            children = {
-                _RENAMED.get(name, name): child for name, child in _fields_of_format_2(arrays, **node).items()
-            }
+            fields = _fields_of_format_2(arrays, **node)
+            children = {_RENAMED.get(name, name): child for name, child in fields.items()}
         elif isinstance(node, list) and node and isinstance(node[0], dict):
             children = {str(index): child for index, child in enumerate(node)}
         else:

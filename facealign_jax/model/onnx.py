@@ -63,9 +63,8 @@ def compare(session: Any, function: Callable[..., Arrays], inputs: list[Arrays])
         for name, found in zip(names, session.run(None, each), strict=True):
             difference = np.abs(found - expected[name]).max()
             if not difference <= _TOLERANCES.get(name, _PROBABILITY_TOLERANCE):
-                raise InputError(
-                    f"nothing was written, as ONNX Runtime's {name} differ from JAX's by up to {difference:.3g}"
-                )
+                cause = f"ONNX Runtime's {name} differ from JAX's by up to {difference:.3g}"
+                raise InputError(f"nothing was written, as {cause}")
             pixels = max(pixels, difference) if name in ("points", "boxes") else pixels
     calls = (lambda: session.run(None, inputs[0]), lambda: jax.device_get(function(**inputs[0])))
     times = (timeit.repeat(call, repeat=_TIMED_RUNS, number=1) for call in calls)
@@ -86,14 +85,10 @@ def _libraries() -> tuple[ModuleType, ModuleType]:
 
 
 def _outputs(model: Model | Detector, max_faces: int, image: Array, **box: Array) -> Arrays:
-    found = (
-        detect(model, image, max_faces)
-        if isinstance(model, Detector)
-        else predict(model, image, *box.values())
-    )
-    return collections.OrderedDict(
-        (name, value) for name, value in found._asdict().items() if value is not None
-    )
+    if isinstance(model, Detector):
+        return collections.OrderedDict(detect(model, image, max_faces)._asdict())
+    found = predict(model, image, box["box"])
+    return collections.OrderedDict((name, own) for name, own in found._asdict().items() if own is not None)
 
 
 def _convert(converter: ModuleType, function: Callable[..., Arrays], inputs: Arrays) -> bytes:

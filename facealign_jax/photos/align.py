@@ -87,9 +87,7 @@ def align_by_face(
         return cut if isinstance(path, str | os.PathLike) and is_huge(Path(path)) else cut()
 
     by_photo, ahead = itertools.tee(each() if callable(each) else each for each in map_ahead(prepare, jobs))
-    cutouts = (
-        each for found in ahead if isinstance(found, list) for each in found if isinstance(each, Cutout)
-    )
+    cutouts = (each for own in ahead if isinstance(own, list) for each in own if isinstance(each, Cutout))
     results = predict_in_batches(model, cutouts)
     for found in by_photo:
         if isinstance(found, InputError):
@@ -105,10 +103,8 @@ def _confirmed(
     model: Model, finder: HostDetector, least: float | None, cutouts: list[Cutout], faces: list[Face]
 ) -> list[Face]:
     """Keeps the detections that are faces by their scores and their alignments' confidences together."""
-    scores, confidences = (
-        np.array([each.score for each in cutouts]),
-        np.array([each.confidence for each in faces]),
-    )
+    scores = np.array([each.score for each in cutouts])
+    confidences = np.array([each.confidence for each in faces])
     kept = finder.are_faces(model, scores, confidences) & (confidences >= (least or 0))
     return list(itertools.compress(faces, kept))
 
@@ -120,12 +116,10 @@ def _cut_faces(
         raise InputError(f"the smallest face is a share of the photo's long side, up to 1, not {min_face}")
     image = as_image(photo, colour=boxes is None, true_hues=False)
     if finder:
-        return [
-            cut_out(
-                image, model.box_map(finder.as_built_in(box), roll) if model.box_map else box, roll, score
-            )
-            for box, roll, score in zip(*map(np.asarray, find_faces(finder, image, min_face)), strict=True)
-        ]
+        boxes, rolls, scores = map(np.asarray, find_faces(finder, image, min_face))
+        if model.box_map:
+            boxes = map(model.box_map, map(finder.as_built_in, boxes), rolls)
+        return list(map(functools.partial(cut_out, image), boxes, rolls, scores))
     assert boxes is not None
     name = photo if isinstance(photo, str | os.PathLike | Still) else "the image"
 

@@ -30,9 +30,8 @@ def face_patch(image: np.ndarray, points: np.ndarray, mean_shape: np.ndarray) ->
     side = _PATCH_PX * _OVERSAMPLING
     to_face = np.array([[1 / side, 0, -0.5], [0, 1 / side, -0.5], [0, 0, 1]])
     flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
-    crop = cv2.warpAffine(
-        image, to_image @ to_face, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE
-    )
+    matrix = to_image @ to_face
+    crop = cv2.warpAffine(image, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     return to_rgb(cv2.resize(crop, (_PATCH_PX, _PATCH_PX), interpolation=cv2.INTER_AREA))
 
 

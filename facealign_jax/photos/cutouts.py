@@ -98,11 +98,9 @@ def predict_in_batches(model: Model, cutouts: Iterator[Cutout]) -> Iterator[Pose
 
 def as_model(model: Model | PathLike) -> Model:
     # A file may be trained again between calls, and a bundled model can't.
-    return (
-        _load_once(model)
-        if isinstance(model, str) and model in ("default", *bundled_names())
-        else load_aligner(model)
-    )
+    if isinstance(model, str) and model in ("default", *bundled_names()):
+        return _load_once(model)
+    return load_aligner(model)
 
 
 def _predict(model: Model, inputs: Inputs) -> Posed:

@@ -128,9 +128,8 @@ def _upright_crop(atlas: np.ndarray, region: np.ndarray) -> np.ndarray:
     near = atlas[top : top + int(4 * side) + 32, left : left + int(4 * side) + 32]
     if not near.size:
         return np.zeros((CROP_PX, CROP_PX, 3), np.uint8)
-    to_near = np.array(
-        [[cos, -sin, x - left - (cos - sin) * middle], [sin, cos, y - top - (sin + cos) * middle]]
-    )
+    corner = x - left - (cos - sin) * middle, y - top - (sin + cos) * middle
+    to_near = np.array([[cos, -sin, corner[0]], [sin, cos, corner[1]]])
     return cv2.warpAffine(near, to_near, (CROP_PX, CROP_PX), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
@@ -201,15 +200,12 @@ def fetch_yunet() -> Path:
     url = f"{hub}/opencv/face_detection_yunet/resolve/main/{YUNET_FILE}"
     downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
     try:
-        return Path(
-            pooch.retrieve(url, f"sha256:{YUNET_SHA256}", YUNET_FILE, user_cache(), downloader=downloader)
-        )
+        digest = f"sha256:{YUNET_SHA256}"
+        return Path(pooch.retrieve(url, digest, YUNET_FILE, user_cache(), downloader=downloader))
     except (OSError, ValueError) as error:
         cause = "it is not the right file" if type(error) is ValueError else type(error).__name__
-        raise InputError(
-            f"YuNet can't be fetched to {user_cache()} ({cause}); "
-            f"give the path of {YUNET_FILE} as the detector, or use the default one"
-        ) from error
+        advice = f"give the path of {YUNET_FILE} as the detector, or use the default one"
+        raise InputError(f"YuNet can't be fetched to {user_cache()} ({cause}); {advice}") from error
 
 
 def _exposures(image: np.ndarray) -> list[np.ndarray]:
@@ -239,9 +235,7 @@ def load_detector(detector: AnyDetector = "default") -> HostDetector:
     if detector == "yunet":
         return load_yunet()
     if not (path := Path(detector)).is_file():
-        raise InputError(
-            f"{path}: no such detector; give default, yunet, a trained detector's file or YuNet's .onnx file"
-        )
+        raise InputError(f"{path}: no such detector; give default, yunet, or a trained one's or YuNet's file")
     if path.suffix.lower() != ".safetensors":
         return load_yunet(path)
     if not isinstance(trained := load(path), Detector):

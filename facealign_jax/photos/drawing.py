@@ -87,9 +87,8 @@ def contact_sheet(faces: Iterable[tuple[np.ndarray, np.ndarray, str]]) -> np.nda
         _dots(tile, placed[1:], 1.3, VISIBLE)
         _dots(tile, placed[:1], 2.5, HIDDEN)
         tile[-14:] = 0
-        cv2.putText(
-            tile, ascii(caption[-28:])[1:-1], (2, _TILE_PX - 3), cv2.FONT_HERSHEY_PLAIN, 0.7, (255,) * 3
-        )
+        text = ascii(caption[-28:])[1:-1]
+        cv2.putText(tile, text, (2, _TILE_PX - 3), cv2.FONT_HERSHEY_PLAIN, 0.7, (255,) * 3)
         tiles.append(tile)
     across = min(len(tiles), _TILES_ACROSS)
     tiles += [0 * tiles[0]] * (-len(tiles) % across)

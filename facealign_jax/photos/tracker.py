@@ -97,11 +97,8 @@ class Tracker:
     def state(self) -> dict[str, Any]:
         """All that the tracker remembers, as JSON values."""
         tracks = [(number, dataclasses.asdict(track)) for number, track in self._tracks.items()]
-        state = {
-            "tracks": tracks,
-            "scene": self._scene,
-            "counts": (self._next_number, self._frame, self._index, self._time, self._searched),
-        }
+        counts = self._next_number, self._frame, self._index, self._time, self._searched
+        state = {"tracks": tracks, "scene": self._scene, "counts": counts}
         return jax.tree.map(lambda value: np.asarray(value).tolist(), state)
 
     def restore(self, state: dict[str, Any]) -> None:

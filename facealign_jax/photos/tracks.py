@@ -175,9 +175,7 @@ def assign(
         is_clear = sightings[index].origin is not None or min(rivals, default=np.inf) > costs[best] + _DOUBT
         if is_clear:
             assigned[index] = number
-        costs = {
-            (i, n): cost for (i, n), cost in costs.items() if i != index and not (is_clear and n == number)
-        }
+        costs = {(i, n): c for (i, n), c in costs.items() if i != index and not (is_clear and n == number)}
     return assigned
 
 

@@ -123,12 +123,10 @@ def four_steps(
     def one_round(key: PRNGKeyArray, last: RelationalDictionary) -> tuple[RelationalDictionary, Array]:
         keys = jax.random.split(key, 2)
         _, codes = solve.learn(keys[0], last.shape_atoms, displacements, options.shape_passes)  # Step 1
-        guess = unit_atoms(solve.divide(appearances, codes, options.code_ridge))  # Step 2
-        appearance_atoms, codes = solve.learn(
-            keys[1], guess, appearances, options.appearance_passes
-        )  # Step 3
-        shape_atoms = solve.divide(displacements, codes, _SHAPE_RIDGE)  # Step 4
-        return RelationalDictionary(shape_atoms, appearance_atoms), codes
+        d_a = unit_atoms(solve.divide(appearances, codes, options.code_ridge))  # Step 2
+        d_a, codes = solve.learn(keys[1], d_a, appearances, options.appearance_passes)  # Step 3
+        d_s = solve.divide(displacements, codes, _SHAPE_RIDGE)  # Step 4
+        return RelationalDictionary(d_s, d_a), codes
 
     start = start or RelationalDictionary(*_random(first, (atoms, displacements), (atoms, appearances)))
     return solve.alternate(later, one_round, start, rounds, displacements, appearances, statistics)
@@ -176,19 +174,18 @@ def seven_steps(
     def one_round(key: PRNGKeyArray, last: OcclusionDictionary) -> tuple[OcclusionDictionary, Array]:
         keys = jax.random.split(key, 3)
         _, codes = solve.learn(keys[0], last.shape_atoms, displacements, options.shape_passes)  # Step 1
-        guess = unit_atoms(solve.divide(appearances, codes, options.code_ridge))  # Step 2
-        clear, _ = solve.learn(keys[1], guess, appearances, options.appearance_passes)  # Step 3
-        whole, _ = on_y.learn(keys[2], last.occluder_atoms, occluders, options.shape_passes, clear)  # Step 4
-        blocks = expand_to_blocks(whole, patterns, whitening)  # Step 5
-        codes = sparse_codes(jnp.concatenate([clear, blocks]), occluded, l1, options.iterations)  # Step 6
-        shape_atoms = solve.divide(displacements, codes, _SHAPE_RIDGE, len(clear))  # Step 7
-        return OcclusionDictionary(shape_atoms, clear, whole, blocks), codes
+        d_a = unit_atoms(solve.divide(appearances, codes, options.code_ridge))  # Step 2
+        d_a, _ = solve.learn(keys[1], d_a, appearances, options.appearance_passes)  # Step 3
+        d_b, _ = on_y.learn(keys[2], last.occluder_atoms, occluders, options.shape_passes, d_a)  # Step 4
+        d_o = expand_to_blocks(d_b, patterns, whitening)  # Step 5
+        codes = sparse_codes(jnp.concatenate([d_a, d_o]), occluded, l1, options.iterations)  # Step 6
+        d_s = solve.divide(displacements, codes, _SHAPE_RIDGE, len(d_a))  # Step 7
+        return OcclusionDictionary(d_s, d_a, d_b, d_o), codes
 
     if start is None:
-        shape, clear, whole = _random(
-            first, (atoms, displacements), (atoms, occluded), (occlusion_atoms, occluded)
-        )
-        start = OcclusionDictionary(shape, clear, whole, expand_to_blocks(whole, patterns, whitening))
+        sizes = (atoms, displacements), (atoms, appearances), (occlusion_atoms, appearances)
+        d_s, d_a, d_b = _random(first, *sizes)
+        start = OcclusionDictionary(d_s, d_a, d_b, expand_to_blocks(d_b, patterns, whitening))
     return solve.alternate(later, one_round, start, rounds, displacements, occluded, statistics)
 
 
@@ -206,10 +203,8 @@ def two_steps(
     """Solves Eq. 4 the ordinary way, on `[s; a]`. Its codes see the displacement, which a test face's can't."""
     _check_samples(displacements, appearances)
     solve, (first, later) = _Solvers(l1, axis_name, weights, options), jax.random.split(key)
-    joint, passes = (
-        _side_by_side(displacements, appearances),
-        options.shape_passes + options.appearance_passes,
-    )
+    joint = _side_by_side(displacements, appearances)
+    passes = options.shape_passes + options.appearance_passes
     both, _ = solve.learn(later, random_atoms(first, atoms, joint.shape[1]), joint, passes)
     return RelationalDictionary(*jnp.split(both, [displacements.shape[1]], axis=1))
 
@@ -269,18 +264,14 @@ class _Solvers(NamedTuple):
 
     def _measure(self, learnt: Dictionary, codes: Array, s: Matrix, a: Matrix) -> Array:
         mass, lengths, zeros = _code_sums(codes, self.weights, axis_name=self.axis_name)
-        misfits = (
-            squared_misfit(codes, atoms, signals, self.weights, self.axis_name)
-            for atoms, signals in ((learnt.shape_atoms, s), (learnt.coding_atoms, a))
-        )
+        both = (learnt.shape_atoms, s), (learnt.coding_atoms, a)
+        misfits = (squared_misfit(codes, atoms, rows, self.weights, self.axis_name) for atoms, rows in both)
         return jnp.stack([sum(misfits, self.l1 * lengths), zeros]) / mass
 
 
 @summed
 def _code_sums(codes: Array, weights: Weights | None) -> Array:
-    by_sample = jnp.stack(
-        [jnp.ones_like(codes[:, 0]), jnp.abs(codes).sum(1), jnp.mean(codes == 0, axis=1)], 1
-    )
+    by_sample = jnp.stack([jnp.ones_like(codes[:, 0]), jnp.abs(codes).sum(1), (codes == 0).mean(1)], 1)
     return by_sample.sum(0) if weights is None else weighted_sum(by_sample, weights)
 
 

@@ -94,9 +94,8 @@ class Osrd(Aligner):
 def three_sets(patterns: Patterns, encoder: Encoder, robustness: float, samples: Sample) -> Sets:
     """Line 3 of Algorithm 2: X is the faces, Y their backgrounds, and Z both under partial patterns."""
     clear = pairs_at_estimate(encoder, robustness, samples)
-    occluders = pairs_at_estimate(
-        encoder, robustness, dataclasses.replace(samples, canvas=samples.background)
-    )
+    behind = dataclasses.replace(samples, canvas=samples.background)
+    occluders = pairs_at_estimate(encoder, robustness, behind)
     spliced = _splice_rows(patterns, (samples.seed, clear.appearance, occluders.appearance))
     return Sets(clear, first_copies(occluders, 2), dataclasses.replace(clear, appearance=spliced))
 

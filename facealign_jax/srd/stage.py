@@ -31,10 +31,8 @@ class SparseCoder:
     @exact
     def __call__(self, signals: Array, l1: ArrayLike | None = None, iterations: int | None = None) -> Codes:
         """Solves Eq. 7."""
-        l1, iterations = (
-            self.penalty if l1 is None else l1,
-            self.iterations if iterations is None else iterations,
-        )
+        l1 = self.penalty if l1 is None else l1
+        iterations = self.iterations if iterations is None else iterations
         return lasso(self.gram, self.correlate(signals), l1, iterations, steps=self.steps)
 
 

@@ -21,9 +21,8 @@ _STEPS = np.arange(CANVAS_PX, dtype=np.float32)
 # Windows of one table cost far less than new random numbers.
 _GRAIN = np.random.RandomState(0).normal(size=(2 * CANVAS_PX, 2 * CANVAS_PX)).astype(np.float32)
 _COSINES = np.cos(np.pi / 8 * np.outer(np.arange(8), np.arange(8) + 0.5))
-_BLOCK_DCT = np.kron(np.eye(CANVAS_PX // 8), _COSINES / np.linalg.norm(_COSINES, axis=1)[:, None]).astype(
-    "f4"
-)
+_DCT = _COSINES / np.linalg.norm(_COSINES, axis=1)[:, None]
+_BLOCK_DCT = np.kron(np.eye(CANVAS_PX // 8), _DCT).astype(np.float32)
 
 # In a patch's pixels: the room that a trim leaves around the face, the most that it takes, and the fade's width.
 _ROOM, _TRIM, _FADE = 12, 14, 24
@@ -36,11 +35,8 @@ _KEY_PURPOSE = 1000
 
 _NODES = 26
 _NODE_SPACING = (CANVAS_PX - 1) / (_NODES - 1)
-_TO_PIXELS = np.maximum(
-    1 - np.abs(np.subtract.outer(np.arange(CANVAS_PX) / _NODE_SPACING, np.arange(_NODES))),
-    0,
-    dtype=np.float32,
-)
+_FROM_NODES = np.abs(np.subtract.outer(np.arange(CANVAS_PX) / _NODE_SPACING, np.arange(_NODES)))
+_TO_PIXELS = np.maximum(1 - _FROM_NODES, 0, dtype=np.float32)
 
 
 def blur(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCanvas:
@@ -50,7 +46,7 @@ def blur(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCanvas:
     return jax.lax.cond(chosen < chance, lambda: _gaussian(canvas, 0.5 + 1.2 * amount**2), lambda: canvas)
 
 
-def blur_as_if_small(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCanvas:
+def blur_as_small(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCanvas:
     """Blurs away all that a face of 12 to 30 pixels doesn't show."""
     chosen, amount = jax.random.uniform(key, (2,))
     return jax.lax.cond(chosen < chance, lambda: _gaussian(canvas, 1.7 + 2.5 * amount**2), lambda: canvas)
@@ -71,7 +67,7 @@ def add_noise(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCan
     return canvas + (chosen < chance) * 14 * amount * grain
 
 
-def add_jpeg_blocks(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCanvas:
+def add_blocks(key: PRNGKeyArray, canvas: FloatCanvas, chance: Array) -> FloatCanvas:
     """Rounds each 8 x 8 block's cosine coefficients as JPEG does, the high ones most coarsely."""
     chosen, amount = jax.random.uniform(key, (2,))
     steps = (4 + 36 * amount**2) * (1 + np.add.outer(_STEPS % 8, _STEPS % 8) / 3)
@@ -89,13 +85,7 @@ def _gaussian(canvas: FloatCanvas, deviation: Array) -> FloatCanvas:
 
 
 # By their names in `config.augment`, in the order in which they are applied.
-PHOTOMETRIC = {
-    "blur": blur,
-    "lighting": relight,
-    "noise": add_noise,
-    "jpeg": add_jpeg_blocks,
-    "small_faces": blur_as_if_small,
-}
+PHOTOMETRIC = dict(blur=blur, lighting=relight, noise=add_noise, jpeg=add_blocks, small_faces=blur_as_small)
 
 
 def sample_trimmed(
@@ -201,9 +191,8 @@ def augment(how: Augmentation, scheme: Scheme, mean_shape: Shape, face: CachedFa
     nodes = to_patch(deform.backward(frame(pixel_grid(_NODES) * _NODE_SPACING)))
     (x, y), truth = _at_pixels(nodes), frame.inverse()(moved)
     hidden = outside(face.points, face.bounds)[order]
-    canvas = sample_trimmed(
-        keys[-1], face.patch, x, y, outline, face.bounds, face.background, strength * how.trim
-    )
+    trim = strength * how.trim
+    canvas = sample_trimmed(keys[-1], face.patch, x, y, outline, face.bounds, face.background, trim)
     canvas, pasted = paste_occluder(keys[2], canvas, face.background, truth, strength * how.occluders)
     for key, name in zip(keys[3:-2], PHOTOMETRIC, strict=True):
         if amount := getattr(how, name):

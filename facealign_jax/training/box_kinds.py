@@ -105,9 +105,8 @@ def _differ(detected: Detected) -> bool:
     by_set = collections.defaultdict(list)
     for face, box, roll in detected:
         by_set[face.data_set].append(_relative(face.box, box, roll))
-    return bool(detected) and all(
-        np.abs(np.median(rows, axis=0)).max() > _SAME_KIND for rows in by_set.values()
-    )
+    usual = (np.abs(np.median(rows, axis=0)).max() for rows in by_set.values())
+    return min(usual, default=0) > _SAME_KIND
 
 
 def _relative(box: np.ndarray, other: np.ndarray, roll: float) -> np.ndarray:

@@ -147,10 +147,8 @@ def shuffled_photos(faces: list[AnnotatedFace]) -> list[list[AnnotatedFace]]:
         by_photo[face.photo].append(face)
     if len(by_photo) < 3:
         raise InputError(f"training needs faces from at least 3 photos, and there are {len(by_photo)}")
-    return [
-        by_photo[name]
-        for name in sorted(by_photo, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
-    ]
+    names = sorted(by_photo, key=lambda name: hashlib.sha256(os.fsencode(name)).digest())
+    return [by_photo[name] for name in names]
 
 
 def kept_apart(faces: list[AnnotatedFace], validation: list[AnnotatedFace]) -> list[AnnotatedFace]:
@@ -168,11 +166,8 @@ def kept_apart(faces: list[AnnotatedFace], validation: list[AnnotatedFace]) -> l
     for group in photos.subsets():
         if not any(validates for validates, _ in group):
             names |= dict.fromkeys(group, min(name for _, name in group))
-    kept = [
-        dataclasses.replace(face, photo=names[key])
-        for face, key in zip(faces, keys, strict=False)
-        if key in names
-    ]
+    pairs = zip(faces, keys, strict=False)
+    kept = [dataclasses.replace(face, photo=names[key]) for face, key in pairs if key in names]
     if not kept:
         raise InputError("every training photo is among the validation faces too; validate on other photos")
     if lost := len(faces) - len(kept):

@@ -57,9 +57,8 @@ def pick_background(
         pixels = read_image(other.path)
         side = min(pixels.shape) * rng.uniform(0.7, 1)
         # Between faces there may be room only for a smaller square.
-        squares = (
-            _clear_square(rng, pixels, other.faces, max(1, round(side / n))) for n in (1, 1.5, 2, 3, 5)
-        )
+        sides = (max(1, round(side / shrink)) for shrink in (1, 1.5, 2, 3, 5))
+        squares = (_clear_square(rng, pixels, other.faces, own) for own in sides)
         patch = next((square for square in squares if square is not None), None)
     if patch is None:
         return dead_leaves(rng)
@@ -79,9 +78,8 @@ def dead_leaves(rng: np.random.Generator) -> np.ndarray:
 
 def _photos_in(folder: Path) -> list[Background]:
     """Lists the photos that the folder's `faces.csv` names, and the face-free ones in the folder itself."""
-    faces = collections.defaultdict(
-        list, {Path(os.path.normpath(path)): list[np.ndarray]() for path in image_files(folder)}
-    )
+    images = {Path(os.path.normpath(path)): list[np.ndarray]() for path in image_files(folder)}
+    faces = collections.defaultdict(list, images)
     for row in read_box_csv(folder / "faces.csv") if (folder / "faces.csv").is_file() else ():
         faces[row.still.path].append(row.box)
     if not faces:
@@ -121,15 +119,8 @@ class CropCache:
         A face is cut out around its points or, with `by_box`, around its box.
         """
         points = ("f4", (len(everyone[0].points), 2))
-        self._layout = np.dtype(
-            [
-                ("patch", "u1", (PATCH_PX, PATCH_PX)),
-                ("background", "u1", (CANVAS_PX, CANVAS_PX)),
-                ("points", *points),
-                ("box", "f4", (4,)),
-                ("bounds", "f4", (4,)),
-            ]
-        )
+        pictures = [("patch", "u1", (PATCH_PX, PATCH_PX)), ("background", "u1", (CANVAS_PX, CANVAS_PX))]
+        self._layout = np.dtype([*pictures, ("points", *points), ("box", "f4", (4,)), ("bounds", "f4", (4,))])
         self._backgrounds, self._by_box = backgrounds, by_box
         self._boxes_by_photo = collections.defaultdict(list)
         for face in everyone:
@@ -156,16 +147,14 @@ class CropCache:
         check_box_in_image(face.box, image, face.where)
         patch = _cut_patch(image, face.box if self._by_box else outline)
         rng = np.random.default_rng(list(os.fsencode(face.name)))
-        background = pick_background(
-            rng, image, [outline, *self._boxes_by_photo[face.photo]], self._backgrounds
-        )
+        boxes = [outline, *self._boxes_by_photo[face.photo]]
+        background = pick_background(rng, image, boxes, self._backgrounds)
         places = map(patch.from_image, (face.points, face.box, image_bounds(image)))
         return np.array((patch.pixels, background, *places), self._layout)
 
     def _fingerprint(self, faces: list[AnnotatedFace], everyone: list[AnnotatedFace]) -> str:
-        digest = hashlib.sha256(
-            repr((_REVISION, FACE_PX, self._by_box, self._layout, annotation_digest(everyone))).encode()
-        )
+        settings = _REVISION, FACE_PX, self._by_box, self._layout, annotation_digest(everyone)
+        digest = hashlib.sha256(repr(settings).encode())
         # The name of an image in memory is a hash of its pixels.
         digest.update(annotation_digest(faces).encode())
         digest.update(np.array([box for photo in self._backgrounds for box in photo.faces]).tobytes())
@@ -175,9 +164,8 @@ class CropCache:
             if isinstance(file, Still | Background)
         ):
             status = path.stat()
-            digest.update(
-                repr((path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-            )
+            stamp = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            digest.update(repr(stamp).encode())
         return digest.hexdigest()[:24]
 
 

@@ -108,18 +108,15 @@ def rows_per_device(batch_size: int, per_step: int) -> int:
 def _optimiser(config: ConfigDict) -> optax.GradientTransformation:
     """Makes Muon for the layers' matrices and Adam for the rest, at a rate that rises quickly and falls to 0."""
     rise = max(1, config.updates // 40)
-    ramps = [
-        optax.linear_schedule(0, config.learning_rate, rise),
-        optax.linear_schedule(config.learning_rate, 0, max(1, config.updates - rise)),
-    ]
+    up = optax.linear_schedule(0, config.learning_rate, rise)
+    ramps = [up, optax.linear_schedule(config.learning_rate, 0, max(1, config.updates - rise))]
     rate = optax.join_schedules(ramps, [rise])
     # An RMS of 0.2 is about that of Adam's steps, so that one rate can serve both.
     layers = optax.contrib.muon(rate, beta=0.9, weight_decay=config.weight_decay, consistent_rms=0.2)
     others = optax.adam(lambda step: rate(step) / 2, b2=0.99)
     labels = functools.partial(jax.tree.map_with_path, lambda *at: "layer" if _suits_muon(*at) else "other")
-    return optax.chain(
-        optax.clip_by_global_norm(1.0), optax.partition({"layer": layers, "other": others}, labels)
-    )
+    both = optax.partition({"layer": layers, "other": others}, labels)
+    return optax.chain(optax.clip_by_global_norm(1.0), both)
 
 
 def _suits_muon(path: jax.tree_util.KeyPath, leaf: Array) -> bool:

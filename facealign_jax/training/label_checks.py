@@ -22,7 +22,7 @@ from facealign_jax.data.threads import map_ahead
 from facealign_jax.model.prediction import Model
 from facealign_jax.photos.cutouts import Cutout, cut_out, predict_in_batches
 from facealign_jax.training.sightings import Labelled, Sighting, sight
-from facealign_jax.transfer.geometry import fit_geometry, in_typical_distances, source_face
+from facealign_jax.transfer.fitting import fit_geometry, in_typical_distances, source_face
 
 # It takes a photo's labels and its size to other labels.
 Reading = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -195,11 +195,8 @@ def _better_reading(seen: _Seen, anchors: Anchors, others: dict[str, _Seen]) -> 
     for cause, other in others.items():
         fitted = _consensus(other)
         (most, own_offset), (typical, _) = measures(other, fitted, 0.75), measures(other, fitted, 0.5)
-        is_nearer = (
-            own_offset < _NEARER * offset
-            and typical < stray + _LEAST
-            and seen.labels.shape[1] >= _FEWEST_POINTS
-        )
+        has_enough = seen.labels.shape[1] >= _FEWEST_POINTS
+        is_nearer = has_enough and own_offset < _NEARER * offset and typical < stray + _LEAST
         if typical < _SOUND and (most < _STEADIER * stray or is_nearer):
             better[cause] = typical + own_offset
     return min(better, key=better.__getitem__, default="")
@@ -219,19 +216,11 @@ def _rescaling(
         seen = read(scaled(factor), sightings[:_SEEDS])
         return float(np.nanmedian([distances_between(*pair).min(1) for pair in zip(*seen, strict=True)]))
 
-    middles = [
-        (
-            np.linalg.norm((each.detected + each.guided)[0].points.mean(0)),
-            np.linalg.norm(np.nanmean(each.face.points, 0)),
-        )
-        for each in sightings
-    ]
-    factor = min(np.median(np.divide(*np.transpose(middles))) * np.geomspace(0.85, 1.18, 25), key=offset)
-    return (
-        {f"they are for photos of {1 / factor:.2g} times the size": scaled(factor)}
-        if abs(np.log(factor)) > _RESIZED
-        else {}
-    )
+    found = np.linalg.norm([(each.detected + each.guided)[0].points.mean(0) for each in sightings], axis=1)
+    labelled = np.linalg.norm([np.nanmean(each.face.points, 0) for each in sightings], axis=1)
+    factor = min(np.median(found / labelled) * np.geomspace(0.85, 1.18, 25), key=offset)
+    cause = f"they are for photos of {1 / factor:.2g} times the size"
+    return {cause: scaled(factor)} if abs(np.log(factor)) > _RESIZED else {}
 
 
 def _fault_of(face: _Seen, anchors: Anchors, others: dict[str, _Seen]) -> Fault:
@@ -283,9 +272,7 @@ def rank_by_disagreement(model: Model, faces: list[Labelled], typical: np.ndarra
     results = zip(cutouts, predict_in_batches(model, ahead), strict=False)
     found = [cutout.face(result).points for cutout, result in results]
     sources = np.stack([in_units_of(mean_shape, own, own) for own in found])
-    labels = np.stack(
-        [in_units_of(mean_shape, own, face.points) for own, face in zip(found, faces, strict=True)]
-    )
+    labels = np.stack([in_units_of(mean_shape, own, f.points) for own, f in zip(found, faces, strict=True)])
     face_3d, sides = source_face(mean_shape, model.mean_face_3d), np.ones(len(faces))
     residuals = fit_geometry(face_3d, typical, sources, labels, sides, _RIDGE / len(faces)).residuals
     # The fourth power lets one point that is far off count beside many that are a little off.

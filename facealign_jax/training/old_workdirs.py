@@ -69,10 +69,8 @@ def _unshifted(faces: list[AnnotatedFace], path: Path) -> Iterator[AnnotatedFace
         return iter(faces)
     has_box_file = ((path if path.is_dir() else path.parent) / "boxes.csv").exists()
     are_own = not has_box_file or any('"rectangle"' in read_text(file).content for file in files)
-    return (
-        dataclasses.replace(face, points=face.points - LABELME_SHIFT, box=face.box - are_own * LABELME_SHIFT)
-        for face in faces
-    )
+    shift = LABELME_SHIFT
+    return (dataclasses.replace(f, points=f.points - shift, box=f.box - are_own * shift) for f in faces)
 
 
 def array_names(paths: list[str], checkpoint: Flat) -> list[str]:

@@ -121,10 +121,8 @@ def _unlabelled(image: np.ndarray, boxes: np.ndarray, counted: np.ndarray, long_
     shrunk = (boxes + 0.5) * np.tile(np.divide(pixels.shape[1::-1], image.shape[1::-1]), 2) - 0.5
     regions = [(*(box[:2] + box[2:]) / 2, box_size(box), 0) for box in shrunk]
     windows = [(cut_window(image, box, _WINDOW_PX, 1.6), box) for box in boxes[counted]]
-    return _Unlabelled(
-        Picture(pixels, np.reshape(regions, (-1, 4)), counted),
-        [(window.pixels, window.from_image(box)) for window, box in windows],
-    )
+    picture = Picture(pixels, np.reshape(regions, (-1, 4)), counted)
+    return _Unlabelled(picture, [(window.pixels, window.from_image(box)) for window, box in windows])
 
 
 def _labelled(unlabelled: Iterable[_Unlabelled], count: int) -> list[Picture]:

@@ -111,9 +111,8 @@ class Scenes:
         is_turned, is_mirrored = rng.random(2) < (self.settings.any_roll, 0.5)
         angle = rng.uniform(-np.pi, np.pi) if is_turned else math.radians(rng.normal(0, self.settings.roll))
         stretch, cos, sin = math.exp(rng.normal(0, 0.05)), math.cos(angle), math.sin(angle)
-        linear = (
-            scale * np.array([[cos, -sin], [sin, cos]]) * [-stretch if is_mirrored else stretch, 1 / stretch]
-        )
+        stretches = [-stretch if is_mirrored else stretch, 1 / stretch]
+        linear = scale * np.array([[cos, -sin], [sin, cos]]) * stretches
         return np.column_stack([linear, place - linear @ anchor])
 
     @functools.cached_property
@@ -131,9 +130,8 @@ class Scenes:
 
 def _is_clear(panel: Picture, place: np.ndarray, radius: float) -> bool:
     """Whether a disc would leave the panel's faces to be seen."""
-    return bool(
-        np.all(np.hypot(*(panel.regions[:, :2] - place).T) > 0.8 * radius + 0.4 * panel.regions[:, 2])
-    )
+    apart = np.hypot(*(panel.regions[:, :2] - place).T)
+    return bool(np.all(apart > 0.8 * radius + 0.4 * panel.regions[:, 2]))
 
 
 def _warped(photo: Picture, transform: np.ndarray, sides: np.ndarray) -> Picture:
@@ -141,9 +139,8 @@ def _warped(photo: Picture, transform: np.ndarray, sides: np.ndarray) -> Picture
     regions = _moved(photo.regions, transform)
     depth = np.minimum(regions[:, :2], sides - regions[:, :2]).min(1) / regions[:, 2]
     shown = depth > -0.5
-    return Picture(
-        _warp(photo.pixels, transform, sides), regions[shown], (photo.counted & (depth > 0.1))[shown]
-    )
+    counted = photo.counted & (depth > 0.1)
+    return Picture(_warp(photo.pixels, transform, sides), regions[shown], counted[shown])
 
 
 def _moved(regions: np.ndarray, transform: np.ndarray) -> np.ndarray:
@@ -165,16 +162,13 @@ def _paste(
     onto: np.ndarray, pixels: np.ndarray, transform: np.ndarray, place: np.ndarray, radius: float
 ) -> None:
     """Blends in a disc of the warped pixels, which fades at its rim."""
-    first, last = (
-        np.clip(place + reach, 0, onto.shape[1::-1]).astype(int) for reach in (-radius, radius + 1)
-    )
+    first, last = (np.clip(place + way, 0, onto.shape[1::-1]).astype(int) for way in (-radius, radius + 1))
     if np.all(last > first):
         (left, top), (right, bottom) = first, last
         shifted = transform - np.column_stack([np.zeros((2, 2)), first])
         patch = _warp(pixels, shifted, last - first, cv2.BORDER_REFLECT)
-        distances = np.hypot(
-            _GRID[None, left:right] - float(place[0]), _GRID[top:bottom, None] - float(place[1])
-        )
+        x, y = place.tolist()
+        distances = np.hypot(_GRID[None, left:right] - x, _GRID[top:bottom, None] - y)
         alpha = np.clip(5 - distances * np.float32(5 / radius), 0, 1)
         onto[top:bottom, left:right] = cv2.blendLinear(patch, onto[top:bottom, left:right], alpha, 1 - alpha)
 
@@ -206,10 +200,8 @@ def re_expose(
     saturation = 0 if is_grey else rng.uniform(0.5, 1.4)
     tint = np.exp(rng.normal(0, 0.3 if is_tinted else 0 if is_grey else 0.07, (3, 1)))
     pixels = cv2.transform(pixels, tint * (saturation * np.eye(3) + (1 - saturation) * np.array(LUMA)))
-    black, white = (
-        is_hazy * rng.uniform(0, 130),
-        255 * (0.08 ** rng.random() if is_dark else rng.uniform(0.8, 1.25)),
-    )
+    black = is_hazy * rng.uniform(0, 130)
+    white = 255 * (0.08 ** rng.random() if is_dark else rng.uniform(0.8, 1.25))
     curve = white / 255 * (black + (255 - black) * _LEVELS ** np.exp(rng.normal(0, 0.25)))
     pixels = cv2.LUT(pixels, curve.clip(0, 255).round().astype(np.uint8))
     if is_noisy:

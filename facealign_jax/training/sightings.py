@@ -123,9 +123,8 @@ def place_labels(model: Model, sightings: Sequence[Sighting]) -> Placement:
     labels = np.stack([in_units_of(mean_shape, found.points, own) for own, found in pairs])
     shapes = np.stack([in_units_of(mean_shape, found.points, found.points) for _, found in pairs])
     if (unseen := np.isnan(labels[..., 0]).all(0)).any():
-        raise InputError(
-            f"point {unseen.argmax()} (from 0) is missing in all the {len(pairs)} faces that the model looked at"
-        )
+        cause = f"is missing in all the {len(pairs)} faces that the model looked at"
+        raise InputError(f"point {unseen.argmax()} (from 0) {cause}")
     labels, shapes = from_the_front(mean_shape, labels, shapes)
     return Placement(labels, np.median(shapes, axis=0))
 

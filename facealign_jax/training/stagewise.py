@@ -36,10 +36,7 @@ ENCODER_KEYS: Keys = {
 }
 PENALTY = Number(1e-6, 1e6)
 PAIR_KEYS: Keys = within("stages", {**ENCODER_KEYS, "robustness": AMOUNT})
-REGRESSION_KEYS: Keys = {
-    **PAIR_KEYS,
-    **within("stages", {"ridge": PENALTY, "locality": AMOUNT, "rank": WHOLE}),
-}
+REGRESSION_KEYS: Keys = {**PAIR_KEYS, **within("stages", dict(ridge=PENALTY, locality=AMOUNT, rank=WHOLE))}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +126,5 @@ def stage_settings(config: ConfigDict) -> list[ConfigDict]:
     for name, values in columns.items():
         if len(values) not in (1, count):
             raise InputError(f"config.stages.{name} has {len(values)} values for {count} stages")
-    return [
-        ConfigDict({"number": i + 1} | {name: values[i % len(values)] for name, values in columns.items()})
-        for i in range(count)
-    ]
+    stages = ({name: values[i % len(values)] for name, values in columns.items()} for i in range(count))
+    return [ConfigDict({"number": number} | own) for number, own in enumerate(stages, 1)]

@@ -115,9 +115,8 @@ def _resample_rows(image: Image, rows: Array, weights: Array) -> Array:
         return weights[:, None] * _grey(take(image, rows))
 
     # The first taps make one pass over the crop. A large photo's others loop, to keep the program small.
-    total = unfused(
-        sum(map(tap, rows[1:_UNROLLED_TAPS], weights[1:_UNROLLED_TAPS]), tap(rows[0], weights[0]))
-    )
+    first = map(tap, rows[1:_UNROLLED_TAPS], weights[1:_UNROLLED_TAPS])
+    total = unfused(sum(first, tap(rows[0], weights[0])))
     if len(rows) <= _UNROLLED_TAPS:
         return total
     others = (rows[_UNROLLED_TAPS:], weights[_UNROLLED_TAPS:])

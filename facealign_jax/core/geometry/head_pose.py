@@ -37,9 +37,7 @@ def factorise_face(shapes: np.ndarray, scheme: Scheme) -> np.ndarray:
         outer = a[:, :, None] * b[:, None, :]
         return (outer + outer.swapaxes(1, 2)).reshape(-1, 9)
 
-    constraints = np.concatenate(
-        [products(across, across) - products(down, down), 2 * products(across, down)]
-    )
+    constraints = np.r_[products(across, across) - products(down, down), 2 * products(across, down)]
     # The flat part is taken as it is, which leaves how depth leans along x and y, and its scale.
     known, unknown = constraints[:, 0] + constraints[:, 4], constraints[:, [2, 5, 8]] * [2, 2, 1]
     *lean, square = np.linalg.lstsq(unknown, -known, rcond=None)[0]
@@ -65,11 +63,8 @@ def camera_angles(across: Float[Array, "3"], down: Float[Array, "3"]) -> Float[A
     middle, apart = _unit(across + down), _unit(across - down)
     across, down = (middle + apart) / 2**0.5, (middle - apart) / 2**0.5
     sight = jnp.cross(across, down)
-    angles = (
-        jnp.arctan2(sight[0], sight[2]),
-        jnp.arctan2(-sight[1], jnp.hypot(sight[0], sight[2])),
-        jnp.arctan2(-across[1], down[1]),
-    )
+    yaw, pitch = jnp.arctan2(sight[0], sight[2]), jnp.arctan2(-sight[1], jnp.hypot(sight[0], sight[2]))
+    angles = yaw, pitch, jnp.arctan2(-across[1], down[1])
     return jnp.degrees(jnp.stack(angles))
 
 

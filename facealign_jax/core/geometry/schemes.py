@@ -170,13 +170,8 @@ WFLW_98 = Scheme(
 # Only which points belong to each eye is confirmed, and not their order.
 HELEN_194 = Scheme(size=194, eyes=(_span(134, 153), _span(114, 133)))
 
-BUILT_IN = {
-    scheme.size: scheme
-    for scheme in (
-        *(subset(BIOID_20, BIOID_20.inner), BIOID_20, COFW_29),
-        *(subset(IBUG_68, IBUG_68.inner), IBUG_68, WFLW_98, HELEN_194),
-    )
-}
+_INNER = (subset(BIOID_20, BIOID_20.inner), subset(IBUG_68, IBUG_68.inner))
+BUILT_IN = {scheme.size: scheme for scheme in (BIOID_20, COFW_29, IBUG_68, WFLW_98, HELEN_194, *_INNER)}
 
 # In face units. Real data passes, and shuffles of its points fail.
 _MOST_ASYMMETRY = 0.12

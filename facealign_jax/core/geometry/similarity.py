@@ -28,9 +28,8 @@ class Similarity(NamedTuple):
 
     def __call__(self, points: Points) -> Points:
         x, y = points[..., 0], points[..., 1]
-        return jnp.stack(
-            [self.a * x - self.b * y + self.shift[0], self.b * x + self.a * y + self.shift[1]], axis=-1
-        )
+        a, b, shift = self
+        return jnp.stack([a * x - b * y + shift[0], b * x + a * y + shift[1]], axis=-1)
 
     def inverse(self) -> "Similarity":
         squared_scale = self.a**2 + self.b**2

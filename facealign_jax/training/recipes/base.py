@@ -85,17 +85,14 @@ class Recipe(abc.ABC, Generic[Material]):
             return config, None
         own = (model := load(init)).config
         if not self.SHAPE_KEYS or own["method"] != config.method:
-            raise InputError(
-                f"{config.method} can't go on from a model of {own['method']}; leave out the config, "
-                "and the model is transferred to your landmarks"
-            )
+            advice = "leave out the config, and the model is transferred to your landmarks"
+            raise InputError(f"{config.method} can't go on from a model of {own['method']}; {advice}")
         if config.warm_start:
             return config, model
         values = {key: value for key, value in config.to_dict().items() if key not in self.SHAPE_KEYS}
         values |= {key: as_tuples(own[key]) for key in self.SHAPE_KEYS if key in own}
-        return ConfigDict(
-            values | {"warm_start": True, "learning_rate": _WARM_RATE * config.learning_rate}
-        ), model
+        values |= {"warm_start": True, "learning_rate": _WARM_RATE * config.learning_rate}
+        return ConfigDict(values), model
 
     @abc.abstractmethod
     def read(self, run: Run) -> tuple[Material, dict[str, object]]:

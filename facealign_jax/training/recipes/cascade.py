@@ -24,12 +24,8 @@ class CascadeRecipe(LandmarkRecipe):
 
     def config_keys(self, config: ConfigDict) -> Keys:
         own = {"refine_from": COUNT, "stages.occlusion_set_weight": Number(1e-3, 1e3)}
-        return {
-            **self.KEYS,
-            **own,
-            **section(config, "confidence", ENCODER_KEYS),
-            **self._method.config_keys(config),
-        }
+        confidence = section(config, "confidence", ENCODER_KEYS)
+        return {**self.KEYS, **own, **confidence, **self._method.config_keys(config)}
 
     def check(self, config: ConfigDict) -> None:
         super().check(config)
@@ -38,21 +34,16 @@ class CascadeRecipe(LandmarkRecipe):
 
     def fit_once(self, fit: Fit) -> tuple[Model, Scored]:
         checkpointer, (task, data, _), method = Checkpointer(fit.run.workdir), fit.prepare(), self._method
-        kinds, marking = (
-            get_type_hints(METHODS[task.config.method])["stages"],
-            occlusion_sets(fit.corpus.faces),
-        )
+        kinds = get_type_hints(METHODS[task.config.method])["stages"]
+        marking = occlusion_sets(fit.corpus.faces)
 
         def restore(flat: Flat) -> CrossFitted:
-            return CrossFitted(
-                unflatten(get_args(kinds)[0], flat, "full"), unflatten(kinds, flat, "out_of_fold")
-            )
+            full = unflatten(get_args(kinds)[0], flat, "full")
+            return CrossFitted(full, unflatten(kinds, flat, "out_of_fold"))
 
         stages, moved = [], data.map(functools.partial(method.start, task))
         for settings in stage_settings(task.config):
-            folds = tuple(
-                weigh_data_sets(fold, marking, settings.occlusion_set_weight) for fold in moved.folds
-            )
+            folds = tuple(weigh_data_sets(own, marking, settings.occlusion_set_weight) for own in moved.folds)
             fit_stage = functools.partial(method.fit_stage, task, settings, moved._replace(folds=folds))
             fitted = checkpointer.restore_or_fit(f"stage_{settings.number}", restore, fit_stage)
             moved = advance_split(method, task, fitted, settings.number, moved)

@@ -103,31 +103,22 @@ def gather_detector_data(data: Data, backgrounds: list[Path], most: int | None) 
             found.faces.append(gather_faces(given, "train")[0][:most])
     if not (found.faces or any(photo.counted.any() for own in found.photos for photo in own)):
         raise InputError("the data has no faces for a detector to learn from")
-    found.photos.append(
-        [
-            BoxedPhoto(Still(photo.path), np.reshape(photo.faces, (-1, 4)), np.zeros(len(photo.faces), bool))
-            for photo in find_backgrounds(folders, backgrounds)[:most]
-        ]
-    )
+    backdrops = find_backgrounds(folders, backgrounds)[:most]
+    boxes = ((Still(photo.path), np.reshape(photo.faces, (-1, 4))) for photo in backdrops)
+    found.photos.append([BoxedPhoto(still, own, np.zeros(len(own), bool)) for still, own in boxes])
     if sum(map(len, found.photos)) < 2:
-        raise InputError(
-            "a detector needs whole photos too: give --data with a faces.csv of their boxes, "
-            "or --backgrounds without faces"
-        )
+        advice = "give --data with a faces.csv of their boxes, or --backgrounds without faces"
+        raise InputError(f"a detector needs whole photos too: {advice}")
     return found
 
 
 def _descend(
     config: ConfigDict, training: Pictures, validation: Pictures, workdir: Path, init: Detector | None
 ) -> Detector:
-    log.info(
-        "detector: %d photos and %d faces to paste, and %d and %d to validate, on %d devices",
-        *(*map(len, training), *map(len, validation), jax.device_count()),
-    )
-    curves, size = (
-        Curves(workdir, "loss", "round"),
-        rows_per_device(config.batch_size, config.scenes_per_step),
-    )
+    counts = *map(len, training), *map(len, validation), jax.device_count()
+    log.info("detector: %d photos and %d faces to paste, and %d and %d to validate, on %d devices", *counts)
+    curves = Curves(workdir, "loss", "round")
+    size = rows_per_device(config.batch_size, config.scenes_per_step)
     scenes = {"train": Scenes(training, config.augment), "validation": Scenes(validation, config.augment)}
 
     def read(part: str, step: int) -> list[Scene]:
@@ -143,9 +134,8 @@ def _descend(
         return [_stacked(list(map(draw, *batch))) for batch in batches]
 
     def batch_losses(detector: Detector, batch: Scene) -> Losses:
-        losses = jax.vmap(functools.partial(scene_losses, detector, config.positives, config.negatives))(
-            batch
-        )
+        of_scene = functools.partial(scene_losses, detector, config.positives, config.negatives)
+        losses = jax.vmap(of_scene)(batch)
         return jax.tree.map(lambda loss: (batch.weight * loss).sum(), losses)
 
     def total_loss(detector: Detector, _: None, batch: Scene) -> Array:

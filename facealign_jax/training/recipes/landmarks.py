@@ -72,9 +72,8 @@ class Fit:
     ) -> tuple[Model, Scored]:
         """Gives the aligner its 3D face, and a verifier if the config has one. A trial only scores that."""
         config, init, verifier, scored = task.config, cast(Model | None, self.run.init), None, {}
-        score = functools.partial(
-            score_verifier, functools.partial(task.fit_encoder, config.confidence), aligner, data
-        )
+        fit_encoder = functools.partial(task.fit_encoder, config.confidence)
+        score = functools.partial(score_verifier, fit_encoder, aligner, data)
 
         def fit_verifier() -> Verifier:
             raw, own = score()
@@ -83,9 +82,8 @@ class Fit:
         if config.confidence and self.is_trial:
             scored["verifier"] = score()[1]
         elif config.confidence:
-            verifier = checkpointer.restore_or_fit(
-                "verifier", functools.partial(unflatten, Verifier), fit_verifier
-            )
+            restore = functools.partial(unflatten, Verifier)
+            verifier = checkpointer.restore_or_fit("verifier", restore, fit_verifier)
         # An initial model knows more of the head pose than new faces can tell, unless theirs was measured.
         face_3d = init.mean_face_3d if init else factorise_face(np.asarray(task.shapes), task.scheme)
         model = Model(
@@ -130,17 +128,14 @@ class LandmarkRecipe(Recipe[Divided]):
         sightings = sight_sample(viewer, faces + validation)
         if habits.compares_faces and run.check_labels:
             wrong = wrongly_labelled(viewer, faces + validation, sightings, self.IS_STRICT)
-            faces, validation = (
-                [face for face in own if id(face) not in wrong] for own in (faces, validation)
-            )
+            faces, validation = ([f for f in own if id(f) not in wrong] for own in (faces, validation))
         trials, trained_on = run.cross_validation, set(map(id, faces))
         if trials is None:
             is_few = len({face.photo for face in faces}) < _FEW_PHOTOS and not validation
             trials = self.TRIALS if is_few and habits.cross_validates else 0
         scheme = choose_scheme(np.stack([face.points for face in faces]), run.scheme_file)
-        corpus = Corpus(
-            faces, scheme, find_backgrounds(folders, run.backgrounds), run.store, validation, trials
-        )
+        backgrounds = find_backgrounds(folders, run.backgrounds)
+        corpus = Corpus(faces, scheme, backgrounds, run.store, validation, trials)
         corpus = self.place(run, corpus, viewer, [each for each in sightings if id(each.face) in trained_on])
         return (corpus, *corpus.divide(run.config)), corpus.identity()
 
@@ -154,9 +149,7 @@ class LandmarkRecipe(Recipe[Divided]):
         if run.habits.finds_mirror_pairs:
             scheme = with_mirror_pairs(scheme, np.stack([face.points for face in corpus.faces]))
         if init and scheme != init.scheme:
-            raise InputError(
-                "the start has other landmarks than the data; leave out the config to transfer it"
-            )
+            raise InputError("--init has other landmarks than the data; leave out the config to transfer it")
         boxes, mean_shape = BoxKind(), np.asarray(init.mean_shape) if init else None
         if sightings and run.habits.compares_faces:
             detected = detections(sightings, np.asarray(viewer.mean_shape))
@@ -167,12 +160,9 @@ class LandmarkRecipe(Recipe[Divided]):
         (corpus, whole, divisions), trials, scores = material, [], []
         _introduce(run.config.method, corpus, whole)
         for number, division in enumerate(divisions, 1):
-            log.info(
-                "trial %d of %d, which holds out %d faces", number, len(divisions), len(division.validation)
-            )
-            trials.append(
-                self.trial(dataclasses.replace(run, workdir=run.workdir / f"fold_{number}"), corpus, division)
-            )
+            log.info("trial %d of %d holds out %d faces", number, len(divisions), len(division.validation))
+            own = dataclasses.replace(run, workdir=run.workdir / f"fold_{number}")
+            trials.append(self.trial(own, corpus, division))
             scores.append(self.fit_once(trials[-1])[1])
         earlier = [trial.curves for trial in trials]
         curves = NmeCurves(run.workdir, self.UNIT, logging.INFO, corpus.scheme, corpus.normaliser, earlier)
@@ -198,10 +188,8 @@ class LandmarkRecipe(Recipe[Divided]):
         baseline, error = fit.curves.validation_errors()
         if not error <= baseline:
             fit.run.keep(model, "failed.safetensors")
-            raise InputError(
-                f"training failed: its validation NME is {error:.2f}, worse than the mean shape's "
-                f"{baseline:.2f}; inspect the data, and check the config"
-            )
+            cause = f"its validation NME is {error:.2f}, worse than the mean shape's {baseline:.2f}"
+            raise InputError(f"training failed: {cause}; inspect the data, and check the config")
         return model
 
 

@@ -61,9 +61,8 @@ class LearnedRecipe(LandmarkRecipe):
     def fit_once(self, fit: Fit) -> tuple[Model, Scored]:
         config, refiner = fit.run.config, _fit_refiner(fit) if fit.run.config.polish else None
         checkpointer = Checkpointer(fit.run.workdir)
-        task, data, sampler = fit.prepare(
-            lambda copies: copies if config.confidence else copies[:_REPORTED_FACES]
-        )
+        most_faces = None if config.confidence else _REPORTED_FACES  # a verifier learns from the samples
+        task, data, sampler = fit.prepare(lambda copies: copies[:most_faces])
 
         def report(number: int, learned: Learned) -> None:
             few = data.first_copies(_REPORTED_COPIES)

@@ -37,9 +37,8 @@ class SdmStages(Stagewise):
     @classmethod
     def assemble(cls, task: Task, stages: tuple[DescentStage, ...], data: Split[Sample]) -> Sdm:
         starts = task.mean_shape[None] if task.config.start == "mean" else task.shapes[:_START_POOL]
-        return Sdm(
-            stages, starts, min(task.config.votes, len(starts)) if task.config.start == "voting" else 1
-        )
+        votes = min(task.config.votes, len(starts)) if task.config.start == "voting" else 1
+        return Sdm(stages, starts, votes)
 
 
 @per_sample

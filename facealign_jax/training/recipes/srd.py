@@ -75,11 +75,10 @@ class OsrdStages(Stagewise):
         shared = _shared_arguments(task.config) | {"occlusion_atoms": task.config.occlusion_atoms}
 
         def by_seven_steps(key: PRNGKeyArray, rows: Matrices, is_full: bool) -> Iterator[Dictionary]:
-            s, a, z, weights, b, occluder_weights = rows
-            steps = functools.partial(
-                seven_steps, weights=weights, occluder_weights=occluder_weights, **shared
-            )
-            return _rounds(task, settings, is_full, key, steps, s, a, b, z, patterns.elemental)
+            own = shared | {"occluder_weights": rows.occluder_weights}
+            matrices = rows.displacements, rows.appearances, rows.occluders, rows.occluded
+            steps = functools.partial(seven_steps, weights=rows.weights, **own)
+            return _rounds(task, settings, is_full, key, steps, *matrices, patterns.elemental)
 
         return _cross_fit(task, settings, encoder, sets, by_seven_steps, len(patterns.elemental))
 
@@ -95,11 +94,8 @@ class OsrdStages(Stagewise):
 
 
 def _shared_arguments(config: ConfigDict) -> dict[str, Any]:
-    return {
-        "atoms": config.atoms,
-        "l1": config.penalty,
-        "options": Options(*(config[n] for n in Options._fields)),
-    }
+    options = Options(*(config[name] for name in Options._fields))
+    return {"atoms": config.atoms, "l1": config.penalty, "options": options}
 
 
 def _patterns(task: Task) -> Patterns:
@@ -116,9 +112,8 @@ def _rounds(
         learnt = steps(jax.random.fold_in(key, number), *matrices, rounds=1, start=learnt, statistics=is_full)
         if is_full:
             learnt, ((objective,), (sparsity,)) = learnt
-            task.note(
-                f"stage {settings.number}, round {number}: objective {objective:.4f}, sparsity {sparsity:.1%}"
-            )
+            figures = f"objective {objective:.4f}, sparsity {sparsity:.1%}"
+            task.note(f"stage {settings.number}, round {number}: {figures}")
         yield learnt
 
 
@@ -133,10 +128,9 @@ def _cross_fit(
         # Whitening overfits too, so each fit has its own.
         scales = settings.displacement_norm, settings.appearance_norm, settings.whitening
         rows = standardise(concatenate(folds), add_up(sums), *scales)
-        error = functools.partial(
-            held_out_error, rows, data.validation.clear, config.penalty, config.iterations
-        )
+        lasso = config.penalty, config.iterations
+        error = functools.partial(held_out_error, rows, data.validation.clear, *lasso)
         best = until_converged(learn(key, rows, len(parts) == len(data.folds)), error)
-        return as_stage(encoder, rows, best, config.penalty, config.iterations, patterns)
+        return as_stage(encoder, rows, best, *lasso, patterns)
 
     return cross_fit(fit, [(fold, pair_moments(fold.occluded)) for fold in data.folds])

@@ -25,8 +25,7 @@ from facealign_jax.training.recipes.base import Run
 from facealign_jax.training.recipes.landmarks import Fit, LandmarkRecipe, Scored
 from facealign_jax.training.sightings import Sighting, named_after, place_labels
 from facealign_jax.training.stagewise import ENCODER_KEYS, PENALTY, stage_settings
-from facealign_jax.transfer.appearance import AlignedSample, fit_appearance
-from facealign_jax.transfer.geometry import fit_geometry, source_face
+from facealign_jax.transfer.fitting import AlignedSample, fit_appearance, fit_geometry, source_face
 from facealign_jax.transfer.head import TransferHead
 
 # A face starts at a multiple of this roll, as rough as a detector's.

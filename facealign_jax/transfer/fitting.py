@@ -1,14 +1,24 @@
-"""Fitting the part of a head that needs no image, in NumPy. NaN is a missing point."""
+"""Fitting a head: its geometry in NumPy, where NaN is a missing point, and then its local regressors."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
+from ml_collections import ConfigDict
 from scipy.spatial import ConvexHull
 
+from facealign_jax.cascade.samples import Sample, add_up, cross_fit, sample_key
+from facealign_jax.cascade.sdm import distances
+from facealign_jax.cascade.stages import Alignment
+from facealign_jax.core.batching import map_rows, per_sample, summed
+from facealign_jax.core.features import FeatureExtractor
+from facealign_jax.core.geometry.canvas import BOX_PX, CANVAS_PX
 from facealign_jax.core.geometry.matching import distances_between, from_the_front, nearness
-from facealign_jax.transfer.head import PointMap, ShapeCorrection, TransferHead
+from facealign_jax.solvers.statistics import Moments, moments, ridge, weighted_sum
+from facealign_jax.transfer.head import LocalRegressors, PointMap, ShapeCorrection, TransferHead
 
 # The prior over shapes is an affine view of the 3D face, plus a smooth field, plus noise at each point.
 # These are the field's length in face units, and the variances of the view and the noise relative to its own.
@@ -28,6 +38,19 @@ _LEAST = 0.003
 _OWN_HANDEDNESS = 0.6
 # With a smaller share of frontal faces, the fit also gets the turned ones as seen from the front.
 _FEWEST_FRONTAL = 0.15
+# A sample, what the trained model found on it, and its side: 1, or −1 if it is mirrored.
+AlignedSample = tuple[Sample, Alignment, Array]
+
+# The offsets at which each point of a sample is described.
+_DRAWS = 3
+# In face units: the least deviation of the offsets, and the room around the mean shape in a crop.
+_LEAST_SPREAD, _MARGIN = 0.008, 0.12
+# The share of a sample's own residual in its offsets.
+_OWN_RESIDUAL = 0.4
+# In deviations: a label this far from its guess is taken for a slip.
+_SLIP = 5.0
+# The factors on the regressors' moves that the folds choose from.
+_GAINS = np.linspace(0, 2, 21, dtype=np.float32)
 
 
 class FittedGeometry(NamedTuple):
@@ -155,10 +178,8 @@ def in_typical_distances(residuals: np.ndarray) -> np.ndarray:
 
 def _handedness(offsets: np.ndarray, weights: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Gives half of the difference between the labelled shapes' mean offsets and the mirrored ones'."""
-    masses, sums = (
-        np.stack([values[sides == side].sum(0) for side in (1, -1)])
-        for values in (weights[..., None], weights[..., None] * np.nan_to_num(offsets))
-    )
+    terms = weights[..., None], weights[..., None] * np.nan_to_num(offsets)
+    masses, sums = (np.stack([own[sides == side].sum(0) for side in (1, -1)]) for own in terms)
     means, seen = sums / np.maximum(masses, 1e-9), masses.min(0) > 0.5
     own = seen * (means[0] - means[1]) / 2
     shared = own.sum(0) / max(seen.sum(), 1)
@@ -195,3 +216,59 @@ def _residual_model(residuals: np.ndarray, placed: np.ndarray) -> tuple[np.ndarr
 
 def _on_device(tree: PyTree) -> PyTree:
     return jax.device_put(jax.tree.map(np.float32, tree))
+
+
+def fit_appearance(
+    geometry: FittedGeometry, stages: list[ConfigDict], folds: list[AlignedSample], faces: int
+) -> TransferHead:
+    """Fits each stage's regressors, and scales their moves by what helps faces that they haven't seen."""
+    head, spread = geometry.head, np.linalg.cholesky(geometry.covariances + _LEAST_SPREAD**2 * np.eye(2))
+    reach = round(min(2 * (float(jnp.abs(head.forward.target).max()) + _MARGIN), 1.2 * CANVAS_PX / BOX_PX), 1)
+
+    def fit_stage(settings: ConfigDict) -> tuple[LocalRegressors, ...]:
+        extractor = FeatureExtractor(settings.feature, settings.face_px, settings.cell_px, reach)
+        sums = [_pair_moments(head, extractor, np.float32(spread), settings.spread, fold) for fold in folds]
+        strength = settings.ridge / faces**0.5
+        fitted = cross_fit(lambda parts: LocalRegressors(extractor, *_solve(add_up(parts), strength)), sums)
+        return fitted.full, *fitted.out_of_fold
+
+    by_fit = zip(*map(fit_stage, stages), strict=True)
+    full, *others = (dataclasses.replace(head, stages=own) for own in by_fit)
+    held_out = zip(others, folds, strict=True)
+    errors = sum(np.asarray(weighted_sum(_errors_by_gain(own, f), f[0].weight)) for own, f in held_out)
+    return dataclasses.replace(full, smoothing=_GAINS[np.argmin(errors)] * head.smoothing)
+
+
+@summed
+def _pair_moments(
+    head: TransferHead, extractor: FeatureExtractor, spread: Array, amount: float, rows: AlignedSample
+) -> Moments:
+    """Sums, for each point, the moments of its descriptors and of their offsets from its label."""
+
+    def pairs(row: AlignedSample) -> tuple[Array, Array, Array]:
+        sample, found, side = row
+        pose, guess, _ = head.guess(found)
+        truth = pose.inverse()(sample.truth) - side * head.handedness
+        key = sample_key(sample.seed, extractor.face_px)
+        noise = jax.random.normal(key, (_DRAWS, *guess.shape), jnp.float32)
+        offsets = amount * (spread[None] * noise[:, :, None]).sum(-1) + _OWN_RESIDUAL * (truth - guess)[None]
+        descriptors = extractor.describe(extractor.dense_map(sample.canvas, pose), truth[None] - offsets)
+        is_sound = distances(truth - guess) < _SLIP * jnp.sqrt((spread**2).sum((1, 2)))
+        return descriptors, offsets, jnp.tile(sample.weight * (sample.labelled & is_sound), (_DRAWS, 1))
+
+    return jax.vmap(moments, 2)(*map_rows(pairs, rows))
+
+
+@jax.jit
+def _solve(sums: Moments, strength: float) -> tuple[Array, Array]:
+    # A point that no face has gets a regressor of zeros.
+    layers = jax.lax.map(lambda own: ridge(own._replace(mass=own.mass + 1e-6), strength), sums)
+    return layers.weights, layers.bias
+
+
+@per_sample
+def _errors_by_gain(head: TransferHead, row: AlignedSample) -> Float[Array, " gains"]:
+    sample, found, side = row
+    pose, guess, move = head.guess_and_move(sample.canvas, found)
+    lacking = pose.inverse()(sample.truth) - side * head.handedness - guess
+    return (distances(lacking[None] - _GAINS[:, None, None] * move[None]) * sample.labelled[None]).mean(1)
