@@ -11,11 +11,19 @@ PORTRAIT := import matplotlib.cbook as c; print(c.get_sample_data("grace_hopper.
 FLOORS := import configparser, re; c = configparser.ConfigParser(); c.read("setup.cfg"); \
   print(*map("==".join, re.findall(r"(\S+)>=([\d.]+)", c["options"]["install_requires"])))
 
-.PHONY: demo test test-long test-full test-floors test-newest lock lint
+.PHONY: demo docs figures test test-long test-full test-floors test-newest lock lint
 
 demo: .venv/installed
 	$(BIN)/facealign predict "$$($(BIN)/python -c '$(PORTRAIT)')" --out demo/faces.jsonl --draw demo
 	@echo "Wrote demo/grace_hopper.landmarks.jpg and demo/faces.jsonl"
+
+# A broken link, or a name that the reference can't find, is a warning, and so fails the build.
+docs: .venv/installed-test
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
+	@echo "Open site/index.html"
+
+figures: .venv/installed
+	$(BIN)/python docs/figures.py docs/images
 
 test: .venv/installed-test
 	$(PYTEST)
@@ -51,7 +59,7 @@ test-newest: .venv/installed-test $(NEWEST_PYTHON)
 # Picks the versions that `make demo` and `make test` install, for every Python and platform.
 lock: .venv/installed-test
 	$(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \
-	  --extra test --extra onnx setup.cfg --output-file constraints.txt
+	  --extra test --extra onnx --extra docs setup.cfg --output-file constraints.txt
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -66,5 +74,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-test: setup.cfg constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[test,onnx]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[test,onnx,docs]"
 	touch $@ .venv/installed

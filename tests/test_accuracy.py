@@ -33,7 +33,7 @@ def documented(name, first_column="Common"):
     )[0].splitlines()
     row = next(line for line in lines if line.startswith(f"| `{name}` |"))
     cells = zip(header.split("|")[2:], re.sub("[%°]", "", row).split("|")[2:], strict=True)
-    return {column.strip(): float(cell) for column, cell in cells if cell.strip()}
+    return {column.strip(): float(cell) for column, cell in cells if cell.strip() not in ("", "None")}
 
 
 def scores(model, folder, boxes, tmp_path, scorer="score.py"):
@@ -176,6 +176,9 @@ def test_the_default_models_confidence_can_be_trusted(shared):
     )
     truth = np.stack([face.points for face in faces])
     failed = point_errors(points, truth, IBUG_68, "outer eye corner distance").mean(1) > 8
+    by_pupils = point_errors(points, truth, IBUG_68, "inter-pupil distance").mean(1)
+    for bound, share in documented("learned", "3 ").items():
+        assert 100 * np.mean(by_pupils <= float(bound)) == pytest.approx(share, abs=0.5)
     expected = documented("learned", "Failures")["AUROC for them"]
     assert sklearn.metrics.roc_auc_score(failed, -confidence) == pytest.approx(expected, abs=0.02)
     assert np.mean(confidence[[face.subset == "common" for face in faces]] > 0.5) >= 0.98

@@ -10,12 +10,9 @@ from facealign_jax.model.files import bundled_names
 
 @pytest.mark.parametrize(
     ("flags", "count"),
-    [
-        (["--models", "osrd,learned", "--methods", "sdm"], 3),
-        pytest.param([], len(bundled_names()) + 6, marks=pytest.mark.slow),
-    ],
+    [(["--models", "osrd,learned", "--methods", "sdm"], 3), ([], len(bundled_names()) + 6)],
 )
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_models_and_methods_pass(flags, count, cli):
     status, out, err = cli("check", *flags)
     assert (status, err) == (0, []), out

@@ -140,7 +140,7 @@ def gradients(model, image, box):
     return out.points.sum() + out.confidence
 
 
-@pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
+@pytest.mark.parametrize("model", slow_but(["learned"], bundled_names()), indirect=True)
 @pytest.mark.long
 def test_gradients_reach_the_image_and_the_model(model, image):
     of_model, of_image = gradients(model, image, BOX)
@@ -150,7 +150,7 @@ def test_gradients_reach_the_image_and_the_model(model, image):
     )
 
 
-@pytest.mark.parametrize("model", slow_but(["learned", "sdm"], bundled_names()), indirect=True)
+@pytest.mark.parametrize("model", slow_but(["learned"], bundled_names()), indirect=True)
 @pytest.mark.long
 def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
     noise = np.random.default_rng(0).normal(size=image.shape).astype("f4")
@@ -160,7 +160,7 @@ def test_the_gradient_on_a_flat_or_faint_image_stays_near_a_faces(model, image):
     assert max(others) <= 100 * on_face
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_gradient_on_a_face_is_the_true_one(image):
     model, direction = fa.load("sdm"), cv2.GaussianBlur(image - np.roll(image, 2, 1), (0, 0), 2)
     ahead, behind = (predict(model, image + step * direction, BOX) for step in (0.005, -0.005))

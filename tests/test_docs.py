@@ -1,6 +1,7 @@
 """The notebooks and the docs' examples run, and the docs point at things that exist."""
 
 import importlib
+import inspect
 import re
 import shutil
 import subprocess
@@ -8,14 +9,17 @@ import sys
 
 import nbclient
 import nbformat
+import numpy as np
 import pytest
 from cartoons import cartoons, write_cartoons
 from facealign_jax.configs import named_configs
 from helpers import PORTRAIT, ROOT, distance, rows, sharing_programs, write_video
 
+import facealign_jax as fa
+from facealign_jax.data.images import read_image
 from facealign_jax.training.config_files import load_config
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +92,24 @@ def test_the_map_of_the_equations_names_real_functions():
         found = importlib.import_module(f"facealign_jax.{module}")
         for part in name.split("."):
             found = getattr(found, part)
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs/api.md").read_text()
+    modules = {name for name in fa.__all__ if inspect.ismodule(getattr(fa, name))}
+    names = set(fa.__all__) - modules
+    names |= {
+        name for own in modules for name in re.findall(r" as (\w+)", inspect.getsource(getattr(fa, own)))
+    }
+    assert len(names) > 70 and [name for name in names if not re.search(rf"\b{name}\b", page)] == []
+
+
+@pytest.mark.slow
+def test_one_script_draws_all_the_pictures(tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs/figures.py", tmp_path], env=sharing_programs(), check=True)
+    for path in (ROOT / "docs/images").iterdir():
+        drawn, stored = (read_image(own).astype(int) for own in (tmp_path / path.name, path))
+        assert drawn.shape == stored.shape and np.abs(drawn - stored).mean() < 8, path.name
 
 
 def test_every_config_key_is_explained():

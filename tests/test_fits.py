@@ -87,14 +87,14 @@ def test_a_papers_config_fits(name, faces, tmp_path):
         assert [last.encoder_of(index).extractor.face_px for index in range(3)] == [72, 86, 104]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_joint_learning_weighs_shape_and_appearance_alike_whatever_the_displacements_norm(faces):
     config = get_config("srd")
     config.learning, config.stages.displacement_norm = "joint", (30.0,)
     assert error(train_once(config, faces)) < 6
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_osrd_learns_occluders_from_a_second_set_but_not_its_labelling_style(faces):
     images, points, boxes = cartoons(150, seed=2)
     covered = np.arange(150) % 2 == 1
@@ -120,7 +120,7 @@ def test_a_users_model_of_format_1_predicts_as_it_did(method, format_1):
         assert values is None or np.abs(np.asarray(getattr(found, name)) - values).max() < 0.01
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", slow_but(BUILT_IN[:-1], BUILT_IN))
 @pytest.mark.long
 def test_an_interrupted_workdir_of_format_1_resumes(method, folder, format_1):
     workdir = format_1 / method
@@ -312,7 +312,7 @@ def test_the_learned_state_never_leaves_the_devices(hardware, shapes, faces, mon
     assert seen == [shapes] * 60
 
 
-@pytest.mark.parametrize("method", slow_but(["sdm", "cfss"], BUILT_IN))
+@pytest.mark.parametrize("method", slow_but(["sdm"], BUILT_IN))
 @pytest.mark.long
 def test_every_method_learns_from_faces_that_all_lack_a_point(method, tmp_path):
     images, points, boxes = cartoons(40)

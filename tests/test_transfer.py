@@ -86,7 +86,7 @@ def test_it_names_its_eyes_nose_and_mouth_and_pairs_its_points(model, portrait):
 
 def test_its_run_is_cross_validated_and_belongs_to_its_start(model, workdir, faces):
     log = (workdir / "train.log").read_text()
-    assert "the model has all 23 faces" in log and "inherits the terms of its start" in log
+    assert "the model has all 23 faces" in log and "inherits the terms of its initial model" in log
     assert final_error(workdir) < 2.5 and fa.evaluate(model, faces)["nme"] < 2.5
     with pytest.raises(fa.InputError, match=r"data\.init was"):
         fa.train("transfer:smoke", faces, workdir, init="sdm", cross_validation=2)

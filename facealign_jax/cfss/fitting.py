@@ -48,7 +48,7 @@ def fit_stage(
     Args:
         stage: Its shape space, encoders, distribution P and number of candidates are used as they are.
         folds: One batch of samples, as in the paper, or several to cross-fit each regressor.
-        regressors: K.
+        regressors: Their number, K.
         solve: Solves Eq. 2 from the moments of the appearances and displacements.
         robustness: How strongly candidates that are far off are weighed down.
         number: The stage's number, which varies each sample's draws.

@@ -35,7 +35,7 @@ class SearchStage:
         regressors: The K regressors of Eq. 2.
         finer: The encoders of the regressors after the first. Without them, all read `encoder`.
         beta: β of Eq. 4.
-        candidates: N.
+        candidates: Their number, N.
         iterations: T of Eq. 6. With 0, the weights stay equal.
         spread: Candidates start this share of the way from the centre to their shape.
         pose_jitter: The deviation of a random shift of each candidate in face units, and half that of a turn.

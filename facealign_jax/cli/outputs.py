@@ -85,7 +85,7 @@ class Csv:
         return _csv_line([name, *_rounded(face.points.ravel()), *place, *figures, *openings, *occlusion])
 
 
-def _csv_line(cells: Iterable[Any]) -> bytes:
+def _csv_line(cells: Iterable[object]) -> bytes:
     line = io.StringIO()
     csv.writer(line).writerow(cells)
     return line.getvalue().encode(errors="surrogateescape")

@@ -158,9 +158,9 @@ class Dataset:
     def __init__(
         self,
         images: Iterable[Photo],
-        points: ArrayLike | Sequence[Any],
-        boxes: ArrayLike | Sequence[Any] | None = None,
-        occluded: ArrayLike | Sequence[Any] | None = None,
+        points: ArrayLike | Sequence[ArrayLike],
+        boxes: ArrayLike | Sequence[ArrayLike] | None = None,
+        occluded: ArrayLike | Sequence[ArrayLike] | None = None,
     ) -> None:
         stills = [
             Still(Path(image))

@@ -28,11 +28,11 @@ def writing_video(
 
     The frames are the `original`'s, from `start` to `end` in seconds, and get its sound of that span.
     """
-    with open_video(original) as source, draft_of(path) as draft:
+    with open_video(original) as video, draft_of(path) as draft:
         # With the index in front, a browser plays the file while it loads.
         container = av.open(str(draft.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
         try:
-            writer = _Writer(container, source, start, math.inf if end is None else end)
+            writer = _Writer(container, video, start, math.inf if end is None else end)
             yield writer.add
             writer.finish()
             container.close()
@@ -47,25 +47,25 @@ def writing_video(
 
 class _Writer:
     def __init__(
-        self, container: av.container.OutputContainer, source: av.VideoStream, start: float, end: float
+        self, container: av.container.OutputContainer, video: av.VideoStream, start: float, end: float
     ) -> None:
-        self._container, self._source, self._start, self._end = container, source, start, end
+        self._container, self._start, self._end = container, start, end
         container.metadata["comment"] = SIGNATURE
         options = {"crf": "20", "preset": "veryfast", "bf": "0"}
-        self._video = container.add_stream("libx264", source.guessed_rate or 25, options)
+        self._video = container.add_stream("libx264", video.guessed_rate or 25, options)
         self._video.time_base = self._video.codec_context.time_base = _TICK
         self._durations: dict[int | None, int] = {}
         # The time of the output's 0, on the frames' clock. The sound may begin before the first frame.
         self._zero: float | None = None
 
-        tracks = [track for track in source.container.streams.audio if track.codec_context]
+        tracks = [track for track in video.container.streams.audio if track.codec_context]
         self._sound: Iterator[av.AudioFrame] = iter(())
         self._audio = None
         if tracks:
             layout = "mono" if tracks[0].codec_context.channels == 1 else "stereo"
             self._audio = container.add_stream("aac", _SOUND_RATE, layout=layout)
             self._sound = self._resampled(tracks[0], layout)
-        self._first_frame = _start_of(source)
+        self._first_frame = _start_of(video)
         self._sound_lead = max(0, self._first_frame - _start_of(tracks[0])) if tracks else 0
         self._sound_written = 0.0
 

@@ -114,7 +114,10 @@ jax.export.register_namedtuple_serialization(Detections, serialized_name="faceal
 def detect(
     detector: Detector, image: ArrayLike, max_faces: int = 4, min_face: float = MIN_FACE
 ) -> Detections:
-    """Finds up to `max_faces` likely faces at any roll. Empty slots have a score of 0 and an empty box.
+    """Finds up to `max_faces` likely faces at any roll, before any aligner has judged them.
+
+    Empty slots have a score of 0 and an empty box. Give a box to `predict` with its roll, and through
+    `model.box_map(box, roll)` if the model has one.
 
     Args:
         detector: From `load("detector")`.

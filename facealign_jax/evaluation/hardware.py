@@ -14,7 +14,6 @@ from facealign_jax.detector.detection import Detector
 from facealign_jax.evaluation.scores import evaluate
 from facealign_jax.evaluation.speed import timed
 from facealign_jax.model.prediction import Model, Prediction, detect_and_predict, predict
-from facealign_jax.training.run import train
 
 _BOX = np.array([172, 150, 355, 335], np.float32)
 
@@ -85,6 +84,8 @@ def check_prediction(
 
 def check_training(method: str, faces: Portraits) -> tuple[float, float]:
     """Trains the method's smoke config, and measures the seconds, and the NME on other copies."""
+    from facealign_jax.training.run import train  # slow to import, and `export` has no use for it
+
     parts = slice(_TEST_FACES, None), slice(_TEST_FACES)
     training, test = (Dataset(faces.images[rows], faces.points[rows], faces.boxes[rows]) for rows in parts)
     seconds, model = timed(lambda: train(f"{method}:smoke", training, cross_validation=0))

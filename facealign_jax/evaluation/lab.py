@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -82,7 +82,7 @@ class Experiment(NamedTuple):
 
     name: str
     config: str
-    overrides: Mapping[str, Any] = {}
+    overrides: Mapping[str, object] = {}
     faces: Subset | None = None
     repeated: bool = False
 
@@ -168,7 +168,9 @@ def read_wild_data(training: Path, test: Path) -> WildData:
     return WildData(Subset(training, faces), TestSet("aflw2000", held_out, face_set(held_out), "face size"))
 
 
-def trained_model(faces: Subset, workdir: Path, name: str, config: str, overrides: dict[str, Any]) -> Model:
+def trained_model(
+    faces: Subset, workdir: Path, name: str, config: str, overrides: Mapping[str, object]
+) -> Model:
     """Trains a model, unless the workdir has it already."""
     folder, settings = workdir / "runs" / name, load_config(config, overrides)
     saved = load(folder / MODEL_FILE) if (folder / MODEL_FILE).exists() else None

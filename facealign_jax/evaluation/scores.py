@@ -95,11 +95,17 @@ class Scores:
 
 
 def evaluate(model: Model | PathLike, data: Data) -> dict[str, float]:
-    """Scores a model on annotated faces, from their boxes. `nme` is the NME by the headline normaliser.
+    """Scores a model on annotated faces, from their boxes, as `facealign evaluate` does.
 
     Args:
         model: A loaded model, or what `load` takes.
         data: A `Dataset`, a data set's folder or list file, or a list of those.
+
+    Returns:
+        The figures by name. `nme` is `nme_face_size` if the scheme or some face lacks the eyes, and otherwise
+        `nme_inter_pupil` or `nme_inter_ocular`; `nme_inner` leaves out the outline. There are also `faces` and
+        `auc`, and in percent `failure_rate`, `failed_and_trusted` and `good_and_trusted`. With labels for them,
+        there are `covered_recall`, `far_side_flagged` and `pose_degrees`.
     """
     scores = score(as_model(model), gather_faces(data, "test")[0])
     figures = scores.figures("full")

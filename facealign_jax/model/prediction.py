@@ -59,7 +59,7 @@ _SHAPE_RESULTS = ("shape", "drawn", "regressed")
 class Model:
     """A pytree of everything that `predict` needs.
 
-    A transferred model keeps the aligner, verifier and pose map of its start. Its `heads` lead from their
+    A transferred model keeps the aligner, verifier and pose map of its initial model. Its `heads` lead from their
     landmarks to its own. A model that learnt from another kind of box than the built-in detector's has a
     `box_map`, which converts that detector's.
     """
@@ -248,9 +248,10 @@ def detect_and_predict(
     min_face: float = MIN_FACE,
     key: PRNGKeyArray | None = None,
 ) -> Prediction:
-    """Finds and aligns up to `max_faces` faces, best first. Empty slots come last, and have confidence 0.
+    """Finds and aligns up to `max_faces` faces, best first. It gives what `predict` does, with a row for each.
 
-    The arguments are those of `detect` and `predict`. Gradients flow through the alignment alone.
+    Empty slots come last, with confidence 0 and finite points that mean nothing. The arguments are those of
+    `detect` and `predict`. Gradients flow through the alignment alone.
     """
     return _predict_detected(model, as_array_image(image), detect(detector, image, max_faces, min_face), key)
 

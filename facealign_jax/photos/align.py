@@ -3,9 +3,8 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -24,6 +23,7 @@ from facealign_jax.photos.detectors import AnyDetector, HostDetector, find_faces
 Boxes = Iterable[ArrayLike]
 # The error of a bad photo, or its faces with the errors of its bad boxes.
 PhotoResult = list[Face | InputError] | InputError
+Cut = list[Cutout | InputError] | InputError
 
 
 def align(
@@ -80,7 +80,7 @@ def align_by_face(
     finder = load_detector(detector) if boxes is None else None
     jobs = ((photo, None) for photo in photos) if boxes is None else zip(photos, boxes, strict=True)
 
-    def prepare(job: tuple[Photo, Boxes | None]) -> Any:
+    def prepare(job: tuple[Photo, Boxes | None]) -> Cut | Callable[[], Cut]:
         """Cuts out a photo's faces on a thread, or leaves a huge file to the reader, who takes one at a time."""
         cut = functools.partial(attempt, _cut_faces, *job, model, finder, min_face)
         path = job[0].path if isinstance(job[0], Still) else job[0]

@@ -36,7 +36,7 @@ def learn_dictionary(
     Args:
         key: For replacing unused atoms. It must be the same on every device.
         atoms: The dictionary to start from.
-        signals: X.
+        signals: The rows of X.
         l1: λ.
         passes: How often the atoms are updated.
         axis_name: The mapped axis over which the signals are divided, if any.

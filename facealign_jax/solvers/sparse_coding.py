@@ -34,7 +34,7 @@ def step_sizes(gram: Gram) -> Float[Array, " atoms"]:
 
 @exact
 def sparse_codes(atoms: Atoms, signals: Signals, l1: ArrayLike, iterations: int = 50) -> Codes:
-    """Solves the lasso for each signal."""
+    """Minimises `‖x − c D‖² + λ ‖c‖₁` for each signal, in a fixed number of steps, so that it has a gradient."""
     gram = atoms @ atoms.T
     return _code(*correlator(signals, atoms), gram, step_sizes(gram), l1, iterations)
 

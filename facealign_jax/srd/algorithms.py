@@ -106,8 +106,8 @@ def four_steps(
 
     Args:
         key: Draws the first atoms. It must be the same on every device.
-        displacements: S, what each sample's shape lacks.
-        appearances: A, the features at those shapes.
+        displacements: S, what each sample's shape lacks, as `[samples, shape values]`.
+        appearances: A, the features at those shapes, as `[samples, appearance values]`.
         atoms: m, the dictionary's size. It is static under `jit`, as are `rounds`, `options` and `statistics`.
         l1: λ in `‖X − C D‖² + λ ‖C‖₁`.
         rounds: How often the four steps are taken.
@@ -159,7 +159,7 @@ def seven_steps(
         appearances: A, from the clear faces of the set X.
         occluders: B, from the set Y, whose images show no face.
         occluded: The set Z: the rows of A, with some blocks replaced by an occluder's.
-        patterns: The landmarks that each elemental occlusion pattern covers.
+        patterns: `[patterns, landmarks]`, true where an elemental occlusion pattern covers a landmark.
         occlusion_atoms: k, the size of `D_b`.
         occluder_weights: One for each row of `occluders`.
     """

@@ -58,7 +58,7 @@ def choose_box_kind(
 ) -> tuple[BoxKind, np.ndarray | None]:
     """Compares the faces' boxes with their points, and with the detector's for those that it `detected`.
 
-    It gives the run's mean shape too, if that is settled: the start's `mean_shape`, or the points in a larger box.
+    It gives the run's mean shape too, if that is settled: the given one, or the points in a larger box.
     """
     has_boxes = np.mean([is_extent(face.box, face.points) for face in faces]) < 0.5
     if mean_shape is None and has_boxes:

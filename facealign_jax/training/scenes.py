@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ from facealign_jax.detector.networks import LARGEST_PX, SMALLEST_PX
 from facealign_jax.training.pictures import Picture, Pictures
 
 Rng = np.random.Generator
+Option = TypeVar("Option")
 
 _SCENE_PX, _PANELS, _MOST_FACES = 256, 3, 48
 _NO_FACE = (-1e4, -1e4, 1, 0)
@@ -39,7 +40,7 @@ class Scenes:
 
     def draw(self, seed: list[int], weight: float) -> Scene:
         rng, pixels = np.random.default_rng(seed), np.empty((_SCENE_PX, _SCENE_PX, 3), np.uint8)
-        faces: list[tuple[Any, bool]] = []
+        faces: list[tuple[np.ndarray, bool]] = []
         jitter = rng.uniform(-16, 16, (2, _PANELS - 1))
         cuts = np.linspace(0, _SCENE_PX, _PANELS + 1) + np.pad(jitter, ((0,), (1,)))
         for (top, bottom), (left, right) in itertools.product(*map(itertools.pairwise, cuts.astype(int))):
@@ -182,7 +183,7 @@ def _log_uniform(rng: Rng, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
-def _pick(rng: Rng, options: list[Any]) -> Any:
+def _pick(rng: Rng, options: list[Option]) -> Option:
     return options[rng.integers(len(options))]
 
 

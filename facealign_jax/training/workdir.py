@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def claim(folder: Path, config: ConfigDict, data: dict[str, Any]) -> Iterator[None]:
+def claim(folder: Path, config: ConfigDict, data: dict[str, object]) -> Iterator[None]:
     """Takes a new workdir, or one of the same config and data, and copies the package's log into it."""
     identity = {"config.json": json.loads(config.to_json()), "data.json": json.loads(json.dumps(data))}
     _check_identity(folder, identity)

@@ -56,7 +56,9 @@ class Run:
     def keep(self, model: Trained, name: str) -> None:
         if self.keeps_model and jax.process_index() == 0:
             save(model, path := self.workdir / name)
-            log.info("wrote %s%s", path, ", which inherits the terms of its start" if self.init else "")
+            log.info(
+                "wrote %s%s", path, ", which inherits the terms of its initial model" if self.init else ""
+            )
 
 
 class Recipe(abc.ABC, Generic[Material]):

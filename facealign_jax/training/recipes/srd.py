@@ -75,7 +75,7 @@ class OsrdStages(Stagewise):
         shared = _shared_arguments(task.config) | {"occlusion_atoms": task.config.occlusion_atoms}
 
         def by_seven_steps(key: PRNGKeyArray, rows: Matrices, is_full: bool) -> Iterator[Dictionary]:
-            own = shared | {"occluder_weights": rows.occluder_weights}
+            own: dict[str, Any] = shared | {"occluder_weights": rows.occluder_weights}
             matrices = rows.displacements, rows.appearances, rows.occluders, rows.occluded
             steps = functools.partial(seven_steps, weights=rows.weights, **own)
             return _rounds(task, settings, is_full, key, steps, *matrices, patterns.elemental)
