@@ -24,7 +24,7 @@ def silence_opencv() -> None:
 
 
 def configure_process() -> None:
-    """Process-wide settings, which suit the command and which importing the package must not make."""
+    """Quietens the libraries, makes each core a device, and keeps compiled programs."""
     silence_opencv()
     warnings.filterwarnings("ignore", module=r"PIL\.")  # about odd metadata, without the file's name
     # XLA runs one face's small operations on one core, so each core becomes a device.

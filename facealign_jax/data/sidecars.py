@@ -64,7 +64,7 @@ def boxes_from_points(shapes: np.ndarray) -> list[np.ndarray]:
         return boxes
     sizes = list(map(box_size, boxes))
     growth = np.nanmedian(_FACE_OVER_PUPILS * inter_pupil_distance(shapes, scheme) / sizes)
-    margin = (growth - 1) / 2 if growth > 1.1 else 0
+    margin = (growth - 1) / 2 if growth > 1.1 else 0  # less than a tenth is how whole faces vary
     return [box + margin * np.concatenate([box[:2] - box[2:], box[2:] - box[:2]]) for box in boxes]
 
 

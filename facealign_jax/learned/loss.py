@@ -114,6 +114,7 @@ def _perturb(key: PRNGKeyArray, mean_shape: Shape, shape: Shape, jitter: float) 
     """
     size, scale, turn, *shift = jax.random.normal(key, (5,), jnp.float32)
     pose, amount = fit_similarity(mean_shape, shape), jitter * jnp.abs(size)
+    # At a typical jitter of 0.015, the shape keeps about nine tenths of its difference from the mean.
     plainer = mean_shape + (pose.inverse()(shape) - mean_shape) * jnp.exp(-8 * amount)
     nudge = similarity(jnp.exp(2 * amount * scale), 2 * amount * turn, amount * jnp.stack(shift))
     return pose(nudge(plainer))

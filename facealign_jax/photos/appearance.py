@@ -64,7 +64,7 @@ def thumbnail(image: np.ndarray) -> np.ndarray | None:
 
 def is_cut(before: np.ndarray, after: np.ndarray) -> bool:
     """Whether neither thumbnail has much of what the other shows, even if moved or lit otherwise."""
-    if cv2.matchTemplate(before, after, cv2.TM_CCOEFF_NORMED)[0, 0] > 0.97:
+    if cv2.matchTemplate(before, after, cv2.TM_CCOEFF_NORMED)[0, 0] > 0.97:  # nearly the same picture
         return False
     x, y, width, height = cv2.boundingRect((np.maximum(before, after).max(2) > _BLACK).astype(np.uint8))
     if min(width, height) >= _BLOCK_PX + 2:  # the edges of black bars would match across any cut

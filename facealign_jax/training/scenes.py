@@ -24,6 +24,10 @@ _NO_FACE = (-1e4, -1e4, 1, 0)
 _SCALES = (0.35, 1.6)
 # A pasted face fades out at this radius, in its own sides.
 _RADII = (0.62, 0.95)
+# The shares of the panels with a real face if there are none to paste, and of such faces of a size to find.
+_REAL_WITHOUT_PASTING, _FINDABLE = 0.6, 0.92
+# The share of the backgrounds that show no face at all, and the chances of pasting 0, 1 or 2 faces over one.
+_FACE_FREE, _PASTED_FACES = 0.4, (0.25, 0.35, 0.4)
 _GRID = np.arange(_SCENE_PX, dtype=np.float32)
 
 _LEVELS = np.linspace(0, 1, 256)
@@ -60,10 +64,11 @@ class Scenes:
 
     def _panel(self, rng: Rng, sides: np.ndarray) -> Picture:
         """Shows a face where it is in its photo, or any part of a photo with faces pasted over it."""
-        if self._real_faces and rng.random() < (self.settings.real_faces if self.pictures.faces else 0.6):
+        real_share = self.settings.real_faces if self.pictures.faces else _REAL_WITHOUT_PASTING
+        if self._real_faces and rng.random() < real_share:
             photo, region = _pick(rng, self._real_faces)
             # Some are too large to be found, and teach that a face's parts are no faces.
-            side = _log_uniform(rng, *((SMALLEST_PX, LARGEST_PX) if rng.random() < 0.92 else (80, 200)))
+            side = _log_uniform(rng, *((SMALLEST_PX, LARGEST_PX) if rng.random() < _FINDABLE else (80, 200)))
             place = rng.uniform(0.12, 0.88, 2) * sides
             panel = _warped(photo, self._transform(rng, region[:2], side / region[2], place), sides)
         else:
@@ -72,7 +77,7 @@ class Scenes:
             place, radius = rng.uniform(0, sides), _log_uniform(rng, 7, LARGEST_PX * 0.8)
             if _is_clear(panel, place, radius):
                 self._paste_patch(rng, panel, place, radius)
-            for _ in range(rng.choice(3, p=(0.25, 0.35, 0.4)) if self.pictures.faces else 0):
+            for _ in range(rng.choice(3, p=_PASTED_FACES) if self.pictures.faces else 0):
                 panel = self._with_face(rng, panel)
         for x, y, side, _ in panel.regions[panel.counted]:
             if rng.random() < self.settings.occluders:
@@ -82,7 +87,7 @@ class Scenes:
         return panel
 
     def _background(self, rng: Rng, sides: np.ndarray) -> Picture:
-        is_face_free = self._face_free and rng.random() < 0.4
+        is_face_free = self._face_free and rng.random() < _FACE_FREE
         photo = _pick(rng, self._face_free if is_face_free else self.pictures.photos)
         anchor = rng.uniform(0.15, 0.85, 2) * photo.pixels.shape[1::-1]
         return _warped(photo, self._transform(rng, anchor, _log_uniform(rng, *_SCALES), sides / 2), sides)

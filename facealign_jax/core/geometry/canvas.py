@@ -32,6 +32,7 @@ def draw_canvas(image: Image, to_image: Similarity) -> Float[Array, "side side"]
     # A box may be somewhat larger than its image; past that, the filter stops widening.
     max_shrink = 1.2 * max(image.shape[:2]) / BOX_PX
     canvas = area_crop(image, to_image, CANVAS_PX, max_shrink)
+    # Every sixth pixel tells the range well enough.
     peak = jax.lax.stop_gradient(jnp.abs(canvas[::6, ::6]).max())
     # Scaling a faint image up would scale its gradient up as well, and without limit.
     canvas = scale_gradient(canvas, jnp.minimum(peak / _FAINT_PEAK, 1) ** 4)

@@ -33,7 +33,8 @@ class CascadeRecipe(LandmarkRecipe):
             raise InputError(f"{config.method} needs config.confidence, which this config lacks")
 
     def fit_once(self, fit: Fit) -> tuple[Model, Scored]:
-        checkpointer, (task, data, _), method = Checkpointer(fit.run.workdir), fit.prepare(), self._method
+        method, checkpointer = self._method, Checkpointer(fit.run.workdir)
+        task, data, _ = fit.prepare()
         kinds = get_type_hints(METHODS[task.config.method])["stages"]
         marking = occlusion_sets(fit.corpus.faces)
 
