@@ -13,6 +13,7 @@ import pytest
 from helpers import ROOT, SHARED, distance, finish, rows, start_command
 from PIL import Image
 
+import facealign_jax as fa
 from facealign_jax.data.faces import read_faces
 from facealign_jax.training.recipes.detector import _split, gather_detector_data
 
@@ -74,10 +75,9 @@ def test_news_photos(predict, check, shared, tmp_path):
 
 @pytest.mark.slow
 def test_photos_without_faces(predict, check, shared):
-    sets = gather_detector_data(
-        shared / "fddb/train", [shared / "no_faces", shared / "backgrounds"], None
-    ).photos
-    _, held_out = _split([photo.still.path for photos in sets for photo in photos], 0.1)
+    data = gather_detector_data(shared / "fddb/train", [shared / "no_faces", shared / "backgrounds"], None)
+    photos = [photo.still.path for own in data.photos for photo in own]
+    _, held_out = _split(photos, fa.load_config("detector"))
     paths = [path for path in held_out if "no_faces" in path.parts]
     assert len(paths) == 56
     check("Faces reported in 56", sum(map(len, predict(*paths).values())), 1)

@@ -198,7 +198,7 @@ def test_heic_is_read_or_names_its_extra(portrait, tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_has_heic", lambda: False)
     monkeypatch.delitem(Image.OPEN, "HEIF")
     monkeypatch.setattr(Image, "ID", [name for name in Image.ID if name != "HEIF"])
-    with pytest.raises(InputError, match=r"facealign-jax\[heic\]"):
+    with pytest.raises(InputError, match=r'pip install "\.\[heic\]" in the clone'):
         images.read_image(tmp_path / "a.HEIC")
 
 
