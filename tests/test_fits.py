@@ -186,10 +186,8 @@ def test_a_model_of_format_3_or_4_predicts_as_it_did_and_its_workdir_resumes(ver
     log = (workdir / "train.log").read_text()
     # Those releases neither cross-validated nor looked for mirror pairs.
     assert "stage_1: resumed" in log and "32 training and 8 validation" in log and not resumed.scheme.mirror
-    # OSRD draws other first atoms now, and a descent grows differences in rounding.
-    assert final_error(workdir) == pytest.approx(
-        released_error, rel=0.03 if method in ("sdm", "cfss") else 0.15
-    )
+    # A descent grows differences in rounding.
+    assert final_error(workdir) == pytest.approx(released_error, rel=0.15 if method == "learned" else 0.03)
     if method != "learned":
         chex.assert_trees_all_close(resumed.aligner.stages[0], released.aligner.stages[0])
 

@@ -79,13 +79,15 @@ def test_the_report_holds_its_plots_and_keeps_text_as_text(tmp_path):
 
 @pytest.fixture
 def shrunken(monkeypatch):
-    """Every experiment has three small stages and 60 faces, and every data set a share of its faces."""
+    """Every experiment has three small stages and few faces, and every data set a share of its faces."""
 
     def small_config(name, overrides=None):
         config = fa.load_config(name, overrides)
         config.stages.update({key: values[:3] for key, values in config.stages.items()})
-        config.stages.update(face_px=(40,), cell_px=(6,), components=(6,))
-        config.data.update(max_faces=60, copies=2, validation_copies=1, validation_share=0.1)
+        config.stages.update(face_px=(40,), cell_px=(6,), components=(4,))
+        # A regression needs more samples than features. Each of CFSS's candidates is one.
+        faces, copies = (60, 2) if config.method == "cfss" else (300, 5)
+        config.data.update(max_faces=faces, copies=copies, validation_copies=1, validation_share=0.1)
         config.update({key: min(config[key], 2) for key in ("rounds", "shape_passes") if key in config})
         config.batch_size = 32
         return config

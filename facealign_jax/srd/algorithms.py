@@ -118,18 +118,18 @@ def four_steps(
         statistics: Whether to return each round's `Statistics` after the dictionary.
     """
     _check_samples(displacements, appearances)
-    solve, (first, later) = _Solvers(l1, axis_name, weights, options), jax.random.split(key)
+    solve = _Solvers(l1, axis_name, weights, options)
 
     def one_round(key: PRNGKeyArray, last: RelationalDictionary) -> tuple[RelationalDictionary, Array]:
-        keys = jax.random.split(key, 2)
-        _, codes = solve.learn(keys[0], last.shape_atoms, displacements, options.shape_passes)  # Step 1
+        keys, d_s = jax.random.split(key), into_unit_ball(last.shape_atoms)
+        _, codes = solve.learn(keys[0], d_s, displacements, options.shape_passes)  # Step 1
         d_a = unit_atoms(solve.divide(appearances, codes, options.code_ridge))  # Step 2
         d_a, codes = solve.learn(keys[1], d_a, appearances, options.appearance_passes)  # Step 3
         d_s = solve.divide(displacements, codes, _SHAPE_RIDGE)  # Step 4
         return RelationalDictionary(d_s, d_a), codes
 
-    start = start or RelationalDictionary(*_random(first, (atoms, displacements), (atoms, appearances)))
-    return solve.alternate(later, one_round, start, rounds, displacements, appearances, statistics)
+    start = start or _first_atoms(key, atoms, displacements, appearances)
+    return solve.alternate(key, one_round, start, rounds, displacements, appearances, statistics)
 
 
 def seven_steps(
@@ -167,26 +167,27 @@ def seven_steps(
     check_width("occluders", occluders.shape, appearances.shape[1])
     if appearances.shape[1] % patterns.shape[1]:
         raise InputError(f"patterns of {patterns.shape} have no column for each landmark{_TRANSPOSE}")
-    solve, (first, later) = _Solvers(l1, axis_name, weights, options), jax.random.split(key)
+    solve = _Solvers(l1, axis_name, weights, options)
     on_y = solve._replace(weights=occluder_weights)
     whitening = appearances.whitening if isinstance(appearances, Standardised) else None
 
     def one_round(key: PRNGKeyArray, last: OcclusionDictionary) -> tuple[OcclusionDictionary, Array]:
-        keys = jax.random.split(key, 3)
-        _, codes = solve.learn(keys[0], last.shape_atoms, displacements, options.shape_passes)  # Step 1
+        on_x, key = jax.random.split(key)
+        keys, d_s = jax.random.split(on_x), into_unit_ball(last.shape_atoms)
+        _, codes = solve.learn(keys[0], d_s, displacements, options.shape_passes)  # Step 1
         d_a = unit_atoms(solve.divide(appearances, codes, options.code_ridge))  # Step 2
         d_a, _ = solve.learn(keys[1], d_a, appearances, options.appearance_passes)  # Step 3
-        d_b, _ = on_y.learn(keys[2], last.occluder_atoms, occluders, options.shape_passes, d_a)  # Step 4
+        d_b, _ = on_y.learn(key, last.occluder_atoms, occluders, options.shape_passes, d_a)  # Step 4
         d_o = expand_to_blocks(d_b, patterns, whitening)  # Step 5
         codes = sparse_codes(jnp.concatenate([d_a, d_o]), occluded, l1, options.iterations)  # Step 6
         d_s = solve.divide(displacements, codes, _SHAPE_RIDGE, len(d_a))  # Step 7
         return OcclusionDictionary(d_s, d_a, d_b, d_o), codes
 
     if start is None:
-        sizes = (atoms, displacements), (atoms, appearances), (occlusion_atoms, appearances)
-        d_s, d_a, d_b = _random(first, *sizes)
+        d_b = random_atoms(jax.random.fold_in(key, 1), occlusion_atoms, appearances.shape[1])
+        d_s, d_a = _first_atoms(key, atoms, displacements, appearances)
         start = OcclusionDictionary(d_s, d_a, d_b, expand_to_blocks(d_b, patterns, whitening))
-    return solve.alternate(later, one_round, start, rounds, displacements, occluded, statistics)
+    return solve.alternate(key, one_round, start, rounds, displacements, occluded, statistics)
 
 
 def two_steps(
@@ -202,10 +203,9 @@ def two_steps(
 ) -> RelationalDictionary:
     """Solves Eq. 4 the ordinary way, on `[s; a]`. Its codes see the displacement, which a test face's can't."""
     _check_samples(displacements, appearances)
-    solve, (first, later) = _Solvers(l1, axis_name, weights, options), jax.random.split(key)
-    joint = _side_by_side(displacements, appearances)
+    solve, joint = _Solvers(l1, axis_name, weights, options), _side_by_side(displacements, appearances)
     passes = options.shape_passes + options.appearance_passes
-    both, _ = solve.learn(later, random_atoms(first, atoms, joint.shape[1]), joint, passes)
+    both, _ = solve.learn(key, random_atoms(key, atoms, joint.shape[1]), joint, passes)
     return RelationalDictionary(*jnp.split(both, [displacements.shape[1]], axis=1))
 
 
@@ -237,7 +237,7 @@ class _Solvers(NamedTuple):
     ) -> tuple[Array, Array]:
         """Minimises `‖X − C D‖² + λ ‖C‖₁` over the atoms and the codes, beside some `fixed` atoms."""
         solve = functools.partial(learn_dictionary, weights=self.weights, iterations=self.options.iterations)
-        return solve(key, into_unit_ball(atoms), signals, self.l1, passes, self.axis_name, fixed=fixed)
+        return solve(key, atoms, signals, self.l1, passes, self.axis_name, fixed=fixed)
 
     def divide(self, signals: Matrix, codes: Array, ridge: float, atoms: int | None = None) -> Array:
         """Finds `X / C`."""
@@ -256,7 +256,7 @@ class _Solvers(NamedTuple):
         """Takes the rounds, each with a key of its own, and measures them on S and A if asked to."""
 
         def step(index: Array, state: tuple[Learnt, Array]) -> tuple[Learnt, Array]:
-            learnt, codes = one_round(jax.random.fold_in(key, index), state[0])
+            learnt, codes = one_round(jax.random.fold_in(key, 2 * index), state[0])  # 1 draws `D_b`
             return learnt, state[1].at[index].set(self._measure(learnt, codes, s, a)) if measure else state[1]
 
         learnt, figures = repeat(rounds, step, (start, jnp.zeros((rounds if measure else 0, 2))), a)
@@ -275,10 +275,9 @@ def _code_sums(codes: Array, weights: Weights | None) -> Array:
     return by_sample.sum(0) if weights is None else weighted_sum(by_sample, weights)
 
 
-def _random(key: PRNGKeyArray, *sizes: tuple[int, Matrix]) -> list[Array]:
-    """Draws so many atoms for each kind of signal."""
-    keys = jax.random.split(key, len(sizes))
-    return [random_atoms(keys[index], count, rows.shape[1]) for index, (count, rows) in enumerate(sizes)]
+def _first_atoms(key: PRNGKeyArray, atoms: int, s: Matrix, a: Matrix) -> RelationalDictionary:
+    """Draws `D_s`. Step 2 makes `D_a` before any step reads it."""
+    return RelationalDictionary(random_atoms(key, atoms, s.shape[1]), jnp.zeros((atoms, a.shape[1])))
 
 
 @batchwise

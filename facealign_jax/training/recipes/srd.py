@@ -109,7 +109,8 @@ def _rounds(
     """Yields the dictionary after each round of the steps. The fit to all the folds logs its statistics."""
     learnt = None
     for number in range(1, task.config.rounds + 1):
-        learnt = steps(jax.random.fold_in(key, number), *matrices, rounds=1, start=learnt, statistics=is_full)
+        own_key = key if learnt is None else jax.random.fold_in(key, number - 1)
+        learnt = steps(own_key, *matrices, rounds=1, start=learnt, statistics=is_full)
         if is_full:
             learnt, ((objective,), (sparsity,)) = learnt
             figures = f"objective {objective:.4f}, sparsity {sparsity:.1%}"
