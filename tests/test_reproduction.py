@@ -84,7 +84,8 @@ def shrunken(monkeypatch):
     def small_config(name, overrides=None):
         config = fa.load_config(name, overrides)
         config.stages.update({key: values[:3] for key, values in config.stages.items()})
-        config.stages.update(face_px=(40,), cell_px=(6,), components=(4,))
+        components = 4 if name.endswith(":paper") else 12  # the others have BioID's 20 points, and not 68
+        config.stages.update(face_px=(40,), cell_px=(6,), components=(components,))
         # A regression needs more samples than features. Each of CFSS's candidates is one.
         faces, copies = (60, 2) if config.method == "cfss" else (300, 5)
         config.data.update(max_faces=faces, copies=copies, validation_copies=1, validation_share=0.1)
